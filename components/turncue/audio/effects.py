@@ -1,0 +1,80 @@
+"""What rooms, microphones and telephone lines do to sound."""
+
+import numpy as np
+import soxr
+from numpy.random import Generator
+from scipy import fft, signal
+
+from turncue.audio.pcm import from_mulaw, to_mulaw
+from turncue.clock import SAMPLE_RATE, Samples, to_samples
+
+_TELEPHONE_RATE = 8_000
+
+
+def rms(samples: Samples) -> float:
+    return float(np.sqrt(np.mean(np.square(samples)) + 1e-12))
+
+
+def at_level(samples: Samples, level_db: float) -> Samples:
+    return samples * np.float32(10 ** (level_db / 20) / rms(samples))
+
+
+def _shaped_noise(rng: Generator, size: int, hertz: np.ndarray, magnitude: np.ndarray) -> Samples:
+    length = fft.next_fast_len(max(size, 256), real=True)
+    shape = np.interp(fft.rfftfreq(length, 1 / SAMPLE_RATE), hertz, magnitude).astype(np.float32)
+    return fft.irfft(fft.rfft(rng.standard_normal(length, np.float32)) * shape, length)[:size]
+
+
+def coloured_noise(rng: Generator, size: int, slope: float) -> Samples:
+    """Noise at unit level whose power falls as frequency to the `slope`: 0 is white, 1 pink, 2 brown."""
+    hertz = np.geomspace(40, SAMPLE_RATE / 2, 40)
+    return at_level(_shaped_noise(rng, size, hertz, (hertz / 40) ** (-slope / 2)), 0)
+
+
+def room_tone(rng: Generator, recording: Samples, size: int) -> Samples:
+    """More of the recording's own silence: noise with the spectrum and level of its quietest moments."""
+    width = 512
+    frames = np.pad(recording, (0, max(0, width - len(recording))))
+    frames = frames[: len(frames) // width * width].reshape(-1, width)
+    quiet = frames[np.argsort(frames.var(axis=1))[: max(1, len(frames) // 10)]]
+    power = np.mean(np.abs(fft.rfft(quiet * np.hanning(width))) ** 2, axis=0) / np.sum(np.hanning(width) ** 2)
+    return _shaped_noise(rng, size, fft.rfftfreq(width, 1 / SAMPLE_RATE), np.sqrt(power))
+
+
+def with_silence_until(rng: Generator, recording: Samples, seconds: float) -> Samples:
+    missing = to_samples(seconds) - len(recording)
+    return np.concatenate([recording, room_tone(rng, recording, missing)]) if missing > 0 else recording
+
+
+def synthetic_room(rng: Generator) -> Samples:
+    size = to_samples(rng.uniform(0.15, 0.7))
+    response = coloured_noise(rng, size, rng.uniform(0, 1)) * np.geomspace(1, 1e-3, size, dtype=np.float32)
+    response[0] = 10 * np.abs(response).max()
+    return response
+
+
+def reverberate(samples: Samples, response: Samples, wet: float) -> Samples:
+    """Mix in the room at `wet` times the amplitude of the direct sound, which keeps its timing."""
+    tail = response[np.abs(response).argmax() :].copy()
+    tail[: to_samples(0.003)] = 0
+    tail *= wet / (np.linalg.norm(tail) + 1e-9)
+    return samples + signal.oaconvolve(samples, tail)[: len(samples)]
+
+
+def colour(rng: Generator, samples: Samples) -> Samples:
+    """Another microphone: a random tilt and a random low cut."""
+    tilted = signal.lfilter([1, rng.uniform(-0.7, 0.7)], [1, rng.uniform(-0.4, 0.4)], samples)
+    low_cut = signal.butter(2, rng.uniform(30, 250), "highpass", fs=SAMPLE_RATE, output="sos")
+    return at_level(signal.sosfilt(low_cut, tilted).astype(np.float32), 20 * np.log10(rms(samples)))
+
+
+def telephone(rng: Generator, samples: Samples) -> Samples:
+    """Through an 8 kHz line and back, often with the narrow band and mu-law coding of G.711."""
+    line = soxr.resample(samples, SAMPLE_RATE, _TELEPHONE_RATE)
+    if rng.random() < 0.5:
+        band = signal.butter(3, (rng.uniform(150, 350), 3400), "bandpass", fs=_TELEPHONE_RATE, output="sos")
+        line = signal.sosfilt(band, line).astype(np.float32)
+    if rng.random() < 0.6:
+        line = from_mulaw(to_mulaw(line))
+    restored = soxr.resample(line, _TELEPHONE_RATE, SAMPLE_RATE)
+    return np.pad(restored, (0, 2))[: len(samples)]

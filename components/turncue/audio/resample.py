@@ -1,0 +1,48 @@
+"""Resampling for live audio, a step at a time.
+
+General resamplers hold back tens of milliseconds to fill their blocks, which would delay every decision. This one
+gives each step's output from that step's input and a short history, 1.5 ms late.
+"""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
+from turncue.errors import TurncueError
+
+MIN_RATE, MAX_RATE = 8_000, 192_000
+_DELAY_S = 0.0015
+_PASSBAND = 0.95
+_KAISER_BETA = 7.0
+_MAX_BLOCKS = 40
+
+
+def is_streamable(rate: int) -> bool:
+    return MIN_RATE <= rate <= MAX_RATE and rate * STEP_SAMPLES % SAMPLE_RATE == 0
+
+
+class StepResampler:
+    def __init__(self, rate: int) -> None:
+        if not is_streamable(rate):
+            raise TurncueError(f"the sample rate must be a multiple of 25 from {MIN_RATE} to {MAX_RATE} Hz, not {rate}")
+        self.step_samples = rate * STEP_SAMPLES // SAMPLE_RATE
+        self.history = 0 if rate == SAMPLE_RATE else 2 * math.ceil(_DELAY_S * rate)
+        blocks = math.gcd(self.step_samples, _MAX_BLOCKS)
+        inputs = self.step_samples // blocks
+        self._windows = sliding_window_view(np.arange(self.history + self.step_samples), self.history + inputs)[::inputs]
+        lag = self.history / 2 + np.arange(STEP_SAMPLES // blocks) * rate / SAMPLE_RATE - self._windows[0][:, None]
+        reach = np.clip(1 - (2 * lag / max(1, self.history)) ** 2, 0, None)
+        taps = np.sinc(lag * _PASSBAND * min(1, SAMPLE_RATE / rate)) * np.i0(_KAISER_BETA * np.sqrt(reach)) * (reach > 0)
+        self._taps = (taps / taps.sum(axis=0)).astype(np.float32)
+
+    def __call__(self, samples: Samples) -> Samples:
+        """`history + step_samples` samples in, one step at 16 kHz out."""
+        return (samples[self._windows] @ self._taps).reshape(-1) if self.history else samples
+
+
+@lru_cache(maxsize=16)
+def resampler_for(rate: int) -> StepResampler:
+    return StepResampler(rate)

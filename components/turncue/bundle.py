@@ -1,0 +1,79 @@
+"""A model on disk: one folder with `model.json`, safetensors weights and, for CPU sizes, the ONNX step."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from turncue.config import Config
+from turncue.errors import TurncueError, describe
+from turncue.model.architecture import Architecture
+from turncue.streaming.policy import Eagerness, Policy, default_policies
+from turncue.streaming.slots import StateSpec
+
+FORMAT_VERSION = 1
+MANIFEST, WEIGHTS, STEP = "model.json", "weights.safetensors", "step.onnx"
+BUNDLED = "bundled"
+
+Ref = str | Path | None
+
+
+class Manifest(Config):
+    format_version: int = FORMAT_VERSION
+    kind: Literal["turnfsm"] = "turnfsm"
+    recipe: str | None = None
+    data_hash: str | None = None
+    code_version: str | None = None
+    thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
+    metrics: dict[str, Any] = {}
+    files: dict[Literal["weights.safetensors", "step.onnx"], str] = Field(description="The SHA-256 of each.")
+    state: list[StateSpec]
+    architecture: Architecture
+
+    @property
+    def name(self) -> str:
+        return f"{self.recipe or self.kind}-{self.files['weights.safetensors'][:8]}"
+
+    def write(self, folder: Path) -> None:
+        (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def resolve(ref: Ref) -> Path:
+    """The folder that `ref` names. Whoever registers a `turncue.resolvers` entry point fetches its URIs."""
+    if ref is None or ref == BUNDLED:
+        return Path(__file__).parent / "bundled"
+    if scheme := re.match(r"([a-z][a-z0-9]+):/", str(ref)):
+        from importlib.metadata import entry_points
+
+        for resolver in entry_points(group="turncue.resolvers", name=scheme[1]):
+            return Path(resolver.load()(str(ref)))
+        raise TurncueError(f"{ref}: a model is a bundle folder, an s3:// URI or an MLflow URI")
+    return Path(ref).expanduser().absolute()
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Checks the whole bundle, so that a damaged one is refused by name before it can give a wrong answer."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise TurncueError(f"{folder}: " + (f"not a bundle, as it has no {MANIFEST}" if folder.exists() else "no such model"))
+    try:
+        fields = json.loads(path.read_bytes())
+        if (version := fields["format_version"]) > FORMAT_VERSION:
+            raise TurncueError(f"{folder}: bundle format {version} needs a newer turncue")
+        manifest = Manifest.model_validate(fields)
+    except ValidationError as error:
+        raise TurncueError(f"{path}: {describe(error)}") from None
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
+        raise TurncueError(f"{path}: not a turncue model description") from None
+    for name, expected in manifest.files.items():
+        if not (folder / name).is_file() or digest(folder / name) != expected:
+            raise TurncueError(f"{folder / name}: missing or damaged")
+    return manifest

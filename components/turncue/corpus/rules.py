@@ -1,0 +1,37 @@
+"""How a recipe treats its data, as a whole and source by source."""
+
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from turncue.config import Config
+
+
+class SourceRule(Config):
+    role: Literal["holds", "noise", "impulse_response"] | None = Field(None, description="Replaces every row's label.")
+    use: Literal["train", "dev", "test", "held_out"] | None = Field(
+        None, description="One split for all rows; `held_out` makes its train rows dev, and the others test."
+    )
+    dev_share: float | None = Field(None, ge=0, lt=1)
+    test_share: float | None = Field(None, ge=0, lt=1)
+    copies: int | None = Field(None, ge=1, description="Differently augmented copies to train on.")
+
+
+class DataConfig(Config):
+    paths: list[Path] = Field([], description="None means the built-in sample corpus.")
+    sources: dict[str, SourceRule] = Field({}, description="By source name; `*` matches anything. First match wins.")
+    dev_share: float = Field(0.1, ge=0, lt=1)
+    test_share: float = Field(0.1, ge=0, lt=1)
+    max_bad_share: float = Field(0.25, ge=0, le=1, description="A run stops if more of the rows are bad.")
+
+    @model_validator(mode="after")
+    def _leaves_rows_to_train_on(self) -> Self:
+        if self.dev_share + self.test_share >= 1:
+            raise ValueError("dev_share and test_share leave nothing to train on")
+        return self
+
+    def rule(self, source: str) -> SourceRule:
+        matches = (rule for pattern, rule in self.sources.items() if fnmatch(source.lower(), pattern.lower()))
+        return next(matches, SourceRule())

@@ -1,0 +1,23 @@
+from pydantic import Field, PositiveInt
+
+from turncue.config import Config
+from turncue.streaming.policy import Eagerness, Probability
+
+
+class EvaluationConfig(Config):
+    wait_budgets_s: dict[Eagerness, float] = Field(
+        {"low": 0.9, "medium": 0.6, "high": 0.4}, description="The mean wait that each eagerness may take on dev data."
+    )
+    max_dev_rows: PositiveInt = 1000
+    max_test_rows: PositiveInt = 5000
+    smart_turn: bool = Field(False, description="Also run Silero with Smart Turn, as a second baseline.")
+
+
+class GateConfig(Config):
+    """What a model must reach on the test split to become champion."""
+
+    min_turns_ended: Probability = 0.95
+    max_mean_wait_s: float = Field(1.2, gt=0)
+    max_noise_accepted: Probability = 0.25
+    beat_silence_timer: bool = Field(True, description="In false cut-offs at 300 ms.")
+    max_regression: Probability = Field(0.05, description="More false cut-offs at 300 ms than the starting model.")

@@ -1,0 +1,1 @@
+"""The TurnFSM network, in torch."""

@@ -1,0 +1,39 @@
+"""A network into a bundle, and back."""
+
+from pathlib import Path
+from typing import Literal
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from turncue.bundle import STEP, WEIGHTS, Manifest, digest, read_manifest
+from turncue.model.quantisation import dequantise, quantised
+from turncue.model.turnfsm import TurnFSM
+
+
+def save_bundle(model: TurnFSM, folder: Path, weights: Literal["int8", "float32", "bfloat16"]) -> Manifest:
+    """`bfloat16` is for sizes that need an accelerator, and so has no ONNX step."""
+    folder.mkdir(parents=True, exist_ok=True)
+    specs, stored = model.state_specs(), quantised(model) if weights == "int8" else model
+    tensors = {name: tensor.contiguous() for name, tensor in stored.state_dict().items()}
+    if weights == "bfloat16":
+        tensors = {name: tensor.to(torch.bfloat16) for name, tensor in tensors.items()}
+    save_file(tensors, folder / WEIGHTS)
+    (folder / WEIGHTS).chmod(folder.stat().st_mode & 0o666)  # safetensors makes its files private
+    files = [WEIGHTS]
+    if weights != "bfloat16":
+        from turncue.model.export import export_step
+
+        export_step(stored, specs, folder / WEIGHTS, folder / STEP)
+        files.append(STEP)
+    digests = {name: digest(folder / name) for name in files}
+    manifest = Manifest.model_validate({"files": digests, "state": specs, "architecture": model.architecture})
+    manifest.write(folder)
+    return manifest
+
+
+def load_model(folder: Path) -> TurnFSM:
+    with torch.device("meta"):
+        model = TurnFSM(read_manifest(folder).architecture)
+    model.load_state_dict(dequantise(load_file(folder / WEIGHTS), model), assign=True)
+    return model.eval()

@@ -1,0 +1,42 @@
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from turncue.errors import TurncueError
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+_EXTRAS = {
+    "train": ("torch", "transformers", "ray", "deepspeed", "dvc", "mlflow", "pyarrow"),
+    "serve": ("ray", "fastapi", "mlflow", "python_multipart"),
+    "registry": ("mlflow", "boto3"),
+    "synth": ("piper", "ray", "pyarrow"),
+}
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    if not all(map(find_spec, _EXTRAS[extra])):
+        raise TurncueError(f'{purpose} needs the {extra} extra: pip install ".[{extra}]"')
+
+
+def onnx_session(path: str | Path, threads: int = 1) -> "InferenceSession":
+    """A CPU session that reports nothing and does not spin while it waits."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.inter_op_num_threads = 1
+    options.log_severity_level = 3
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
+
+
+def packaged_file(package: str, name: str, install: str) -> Path:
+    """A model file inside another package, found without the cost of importing that package."""
+    spec = find_spec(package)
+    if spec is None or spec.origin is None:
+        raise TurncueError(f"{Path(name).name} is missing; it comes with: pip install {install}")
+    return Path(spec.origin).parent / name

@@ -1,0 +1,1 @@
+"""Live detection: engines, the state machine and the `Detector`."""

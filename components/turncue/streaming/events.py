@@ -1,0 +1,43 @@
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+EventType = Literal["turn_start", "turn_ending", "turn_resumed", "turn_end", "turn_rejected", "backchannel", "interrupt"]
+Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_addressed"]
+
+
+class Beliefs(NamedTuple):
+    """What the model makes of the audio so far."""
+
+    p_speech: float
+    p_end: float
+    p_accept: float
+    p_interrupt: float
+    p_backchannel: float
+    p_not_addressed: float
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    type: EventType
+    turn: int
+    time: float  # seconds of audio that the decision needed
+    start: float
+    end: float
+    probability: float
+    reason: Reason | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: getattr(self, name) for name in ("type", "turn", "time", "start", "end")}
+        return fields | {"probability": round(self.probability, 4)} | ({"reason": self.reason} if self.reason else {})
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    time: float
+    state: str
+    beliefs: Beliefs
+    type: Literal["frame"] = "frame"
+
+    def to_dict(self) -> dict[str, Any]:
+        beliefs = {name: round(value, 4) for name, value in self.beliefs._asdict().items()}
+        return {"type": self.type, "time": self.time, "state": self.state, **beliefs}

@@ -1,0 +1,126 @@
+"""The state machine: from each step's probabilities to events. Evaluation, the library and the server all use it."""
+
+from dataclasses import dataclass
+
+from turncue.clock import STEP_S
+from turncue.states import State
+from turncue.streaming.events import Beliefs, Event, EventType, Reason
+from turncue.streaming.policy import Policy
+
+_SLACK_S = 1e-6
+_SURELY_NOT_ADDRESSED = 0.9
+
+
+@dataclass(slots=True)
+class _Turn:
+    start: float
+    end: float
+    ending: bool = False
+    overlapped: bool = False  # some of its speech fell during playback
+    interrupted: bool = False
+    # The best seen at any pause, so that a door slamming after a request does not turn it into noise.
+    validity: float = 0.0
+
+
+class TurnMachine:
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.state = policy, State.START
+        self._turn: _Turn | None = None
+        self._number = 0
+        self._beliefs = Beliefs(0, 0, 0, 0, 0, 0)
+        self._time = 0.0
+
+    def contests_floor(self, playback: bool) -> bool:
+        """Whether speech now would be talking over the agent. This is the playback state that the probes carry."""
+        return playback and (self._turn is None or (self._turn.overlapped and not self._turn.interrupted))
+
+    def step(self, time: float, beliefs: Beliefs, playback: bool = False) -> list[Event]:
+        self._time, self._beliefs = time, beliefs
+        speaking, contested, turn = beliefs.p_speech >= self.policy.speech, self.contests_floor(playback), self._turn
+        if turn is None:
+            self.state = State.LISTEN if speaking else State.SILENCE
+            if not speaking:
+                return []
+            self._number += 1
+            self._turn = _Turn(round(time - STEP_S, 6), time, overlapped=playback)
+            return [self._event("turn_start", beliefs.p_speech)]
+
+        self.state, events = State.LISTEN, []
+        if speaking:
+            turn.end, turn.overlapped = time, turn.overlapped or playback
+            if turn.ending:
+                turn.ending = False
+                events.append(self._event("turn_resumed", beliefs.p_speech))
+        else:
+            turn.validity = max(turn.validity, beliefs.p_accept)
+        return events + (self._during_playback if contested else self._while_listening)(turn, speaking)
+
+    def close(self, time: float, playback: bool = False) -> list[Event]:
+        self._time = time
+        if self._turn is None:
+            return []
+        return self._settle_overlap("closed") if self.contests_floor(playback) else [self._submit("closed")]
+
+    def _while_listening(self, turn: _Turn, speaking: bool) -> list[Event]:
+        policy, p_end = self.policy, self._beliefs.p_end
+        if not speaking and p_end >= policy.end and self._since(turn.end, policy.min_silence_s):
+            return [self._submit("complete")]
+        if overdue := self._overdue(turn):
+            return [self._submit(overdue)]
+        if not speaking and not turn.ending and p_end >= policy.ending and turn.validity >= policy.accept:
+            turn.ending = True
+            return [self._event("turn_ending", p_end)]
+        return []
+
+    def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
+        policy, beliefs = self.policy, self._beliefs
+        insists = speaking and self._since(turn.start, policy.insist_s) and beliefs.p_not_addressed < _SURELY_NOT_ADDRESSED
+        if beliefs.p_interrupt >= policy.interrupt or insists:
+            return [self._interrupt()]
+        if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
+            return self._settle_overlap("complete")
+        overdue = self._overdue(turn)
+        return self._settle_overlap(overdue) if overdue else []
+
+    def _since(self, moment: float, seconds: float) -> bool:
+        return self._time - moment >= seconds - _SLACK_S
+
+    def _overdue(self, turn: _Turn) -> Reason | None:
+        if self._since(turn.end, self.policy.timeout_s):
+            return "timeout"
+        return "max_length" if self._since(turn.start, self.policy.max_turn_s) else None
+
+    def _interrupt(self) -> Event:
+        assert self._turn is not None
+        self._turn.interrupted, self.state = True, State.INTERRUPT
+        return self._event("interrupt", self._beliefs.p_interrupt)
+
+    def _settle_overlap(self, reason: Reason) -> list[Event]:
+        """A turn is over that has not stopped the agent."""
+        if not self._is_valid():
+            return [self._submit(reason)]
+        if self._beliefs.p_backchannel >= self._beliefs.p_interrupt:
+            return [self._finish(State.BACKCHANNEL, "backchannel", self._beliefs.p_backchannel)]
+        return [self._interrupt(), self._submit(reason)]
+
+    def _is_valid(self) -> bool:
+        assert self._turn is not None
+        return self._turn.interrupted or max(self._turn.validity, self._beliefs.p_accept) >= self.policy.accept
+
+    def _submit(self, reason: Reason) -> Event:
+        """Submit was probed beside Listen, so the verdict is known in the same step."""
+        beliefs = self._beliefs
+        if self._is_valid():
+            return self._finish(State.ACCEPT, "turn_end", beliefs.p_end, reason)
+        p_reject = 1 - beliefs.p_accept
+        cause: Reason = "not_addressed" if beliefs.p_not_addressed > p_reject / 2 else "noise"
+        return self._finish(State.REJECT, "turn_rejected", p_reject, cause)
+
+    def _finish(self, state: State, kind: EventType, probability: float, reason: Reason | None = None) -> Event:
+        event = self._event(kind, probability, reason)
+        self.state, self._turn = state, None
+        return event
+
+    def _event(self, kind: EventType, probability: float, reason: Reason | None = None) -> Event:
+        assert self._turn is not None
+        return Event(kind, self._number, self._time, self._turn.start, self._turn.end, probability, reason)

@@ -1,0 +1,72 @@
+"""A recording through a stream, exactly as if it were live."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
+from typing import BinaryIO
+
+import numpy as np
+import soxr
+
+from turncue.audio.files import read_blocks
+from turncue.audio.resample import is_streamable
+from turncue.audio.spans import merge
+from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
+from turncue.errors import TurncueError
+from turncue.streaming.detector import Detector
+from turncue.streaming.events import Event, Frame
+from turncue.streaming.policy import Eagerness
+
+Piece = tuple[Samples, bool]  # samples, and whether the agent speaks during them
+
+
+def parse_playback(text: str) -> list[Span]:
+    spans = []
+    for part in filter(str.strip, re.split("[,;]", text)):
+        match = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*[-\u2013]\s*(\d+\.?\d*|\.\d+)\s*", part)
+        if not match or float(match[2]) <= float(match[1]):
+            raise TurncueError(f"playback {part.strip()!r} is not START-END in seconds, as in 0-3.5,8-9")
+        spans.append((float(match[1]), float(match[2])))
+    return spans
+
+
+def read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
+    """The sample rate, and the audio cut wherever playback changes."""
+    blocks = read_blocks(file, channel)
+    first, rate = next(blocks)
+    samples: Iterator[Samples] = chain([first], (block for block, _ in blocks))
+    if not is_streamable(rate):
+        samples, rate = _resampled(samples, rate), SAMPLE_RATE
+    edges = np.array([to_samples(edge, rate) for span in merge(playback, 0) for edge in span], np.int64)
+    return rate, _cut(samples, edges)
+
+
+def _resampled(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
+    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
+    yield from map(resampler.resample_chunk, blocks)
+    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+
+
+def _cut(blocks: Iterator[Samples], edges: np.ndarray) -> Iterator[Piece]:
+    heard = 0
+    for block in blocks:
+        inside = edges[(edges > heard) & (edges < heard + len(block))] - heard
+        for start, end in pairwise([0, *inside, len(block)]):
+            yield block[start:end], bool(np.searchsorted(edges, heard + start, side="right") % 2)
+        heard += len(block)
+
+
+def detect_file(
+    detector: Detector,
+    file: BinaryIO,
+    *,
+    channel: int | None = None,
+    playback: Sequence[Span] = (),
+    eagerness: Eagerness = "medium",
+    frames: bool = False,
+) -> Iterator[Event | Frame]:
+    rate, pieces = read_pieces(file, channel, playback)
+    with detector.stream(rate, eagerness=eagerness, frames=frames) as stream:
+        for samples, stream.playback in pieces:
+            yield from stream.push(samples)
+        yield from stream.close()

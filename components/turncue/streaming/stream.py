@@ -1,0 +1,89 @@
+"""One call's audio, on its way to events."""
+
+import math
+import weakref
+from typing import TYPE_CHECKING, get_args
+
+import numpy as np
+
+from turncue.audio.pcm import Chunk, Encoding, decode_chunk
+from turncue.audio.resample import resampler_for
+from turncue.clock import STEP_S, Samples
+from turncue.errors import TurncueError
+from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.streaming.machine import TurnMachine
+from turncue.streaming.policy import Policy
+
+if TYPE_CHECKING:
+    from turncue.streaming.detector import Detector
+
+
+class Stream:
+    """Made by `Detector.stream`. Set `playback` while the agent speaks; a change applies from the next sample."""
+
+    def __init__(
+        self, detector: "Detector", sample_rate: int, encoding: Encoding, policy: Policy, offset: float, frames: bool
+    ) -> None:
+        if encoding not in get_args(Encoding):
+            raise TurncueError(f"encoding must be one of {', '.join(get_args(Encoding))}, not {encoding!r}")
+        if not (math.isfinite(offset) and offset >= 0):
+            raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
+        self.detector, self.sample_rate, self.playback = detector, sample_rate, False
+        self._encoding, self._offset, self._frames = encoding, offset, frames
+        self._resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)
+        self._pending = np.zeros(self._resampler.history, np.float32)
+        self._partial_sample = b""
+        self._steps = self._samples = 0
+        self.slot, release = detector.take_slot()
+        # A stream that is dropped without `close` still gives its slot back.
+        self._release = weakref.finalize(self, release)
+
+    def __enter__(self) -> "Stream":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def push(self, chunk: Chunk) -> list[Event | Frame]:
+        """Take an int16 or float array, or bytes in the stream's encoding, of any length."""
+        self.feed(chunk)
+        return self.detector.advance([self])[0] if self.ready else []
+
+    def close(self) -> list[Event | Frame]:
+        """End the stream, and any turn that is still open."""
+        if not self._release.alive:
+            return []
+        events = self.detector.advance([self])[0]
+        self._release()
+        return [*events, *self._machine.close(round(self._offset + self._samples / self.sample_rate, 6), self.playback)]
+
+    def feed(self, chunk: Chunk) -> None:
+        """Take audio without running the model, for a caller that will `advance` many streams together."""
+        self.keep(*self.decode(chunk))
+
+    def decode(self, chunk: Chunk) -> tuple[Samples, bytes]:
+        """Changes nothing, so a chunk that is refused leaves the stream as it was."""
+        if not self._release.alive:
+            raise TurncueError("this stream is closed")
+        return decode_chunk(chunk, self._encoding, self._partial_sample)
+
+    def keep(self, samples: Samples, partial_sample: bytes) -> None:
+        self._pending, self._partial_sample = np.concatenate([self._pending, samples]), partial_sample
+        self._samples += len(samples)
+
+    @property
+    def ready(self) -> bool:
+        """Whether a whole step is waiting."""
+        return len(self._pending) >= self._resampler.history + self._resampler.step_samples
+
+    def next_step(self) -> tuple[Samples, bool]:
+        """The next 80 ms at 16 kHz, and the playback state to probe with."""
+        size = self._resampler.step_samples
+        heard, self._pending = self._pending[: self._resampler.history + size], self._pending[size:]
+        return self._resampler(heard), self._machine.contests_floor(self.playback)
+
+    def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
+        self._steps += 1
+        time = round(self._offset + self._steps * STEP_S, 6)
+        events = self._machine.step(time, beliefs, self.playback)
+        return [Frame(time, self._machine.state.name.lower(), beliefs), *events] if self._frames else [*events]

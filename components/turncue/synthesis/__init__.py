@@ -1,0 +1,1 @@
+"""Synthetic turns: what to say, and voices to say it."""

@@ -1,0 +1,1 @@
+"""Training examples, objectives and the one loop that trains them."""

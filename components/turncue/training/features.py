@@ -1,0 +1,29 @@
+"""The frozen encoder's output for each scene, computed once so that neither stage has to run it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from turncue.model.architecture import MELS_PER_STEP
+from turncue.model.encoder import StreamingEncoder
+from turncue.model.log_mel import LogMel
+from turncue.training.store import SceneStore
+from turncue.training.timeline import Turn
+
+_PIECE_STEPS = 400
+
+
+@torch.inference_mode()
+def encode(scenes: SceneStore, encoder: StreamingEncoder) -> Iterator[tuple[np.ndarray, list[Turn]]]:
+    shape, log_mel, weight = encoder.shape, LogMel(), next(encoder.parameters())
+    # A long scene goes in pieces, each with all the audio before it that its output can depend on.
+    reach = shape.layers * (shape.window_steps + shape.convolution_kernel) + 2
+    for audio, turns in scenes:
+        mels = log_mel(torch.from_numpy(audio.reshape(1, -1) / np.float32(32768))).to(weight)
+        pieces = []
+        for start in range(0, len(audio), _PIECE_STEPS):
+            first = max(0, start - reach)
+            frames = encoder(mels[:, first * MELS_PER_STEP : (start + _PIECE_STEPS) * MELS_PER_STEP])
+            pieces.append(frames.reshape(-1, 2 * shape.output_width)[start - first :])
+        yield torch.cat(pieces).half().cpu().numpy(), turns

@@ -1,0 +1,101 @@
+"""The one training loop. It knows nothing of the objective, and nothing of what spreads it over workers."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from turncue.training.config import Schedule
+from turncue.training.objective import Batch, Examples, collate
+
+_BATCHES_PER_BUCKET = 32
+_FINAL_RATE = 0.02
+
+
+class Engine(Protocol):
+    """One worker's handle on the model and its optimizer."""
+
+    rank: int
+    workers: int
+
+    def losses(self, batch: Batch) -> Tensor: ...
+    def learn(self, loss: Tensor, learning_rate: float) -> None: ...
+    def mean_over_workers(self, value: float) -> float: ...
+    def restore(self) -> int: ...
+    def checkpoint(self, step: int) -> None: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Everything random is drawn from the seed and the step, so a resumed run repeats what it would have done."""
+
+    schedule: Schedule
+    train: Examples
+    dev: Examples
+    seed: int
+
+    @property
+    def steps(self) -> int:
+        planned = math.ceil(self.schedule.epochs * self._steps_per_epoch)
+        return min(planned, self.schedule.max_steps or planned)
+
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(len(self.train.lengths) / self.schedule.batch_size)
+
+    def run(self, engine: Engine, report: Callable[[dict[str, float]], None]) -> None:
+        for step in range(engine.restore(), self.steps):
+            started = time.perf_counter()
+            loss, done = self._train_step(engine, step), step + 1
+            if not math.isfinite(loss):
+                raise FloatingPointError(f"the loss is {loss} at step {done}; try a lower learning_rate")
+            progress = {"step": done, "steps": self.steps, "loss": loss, "learning_rate": self.learning_rate(step)}
+            progress["seconds"] = time.perf_counter() - started
+            if done % self.schedule.checkpoint_steps or done == self.steps:
+                report(progress)
+                continue
+            report(progress | ({"dev_loss": self.validate(engine, self.dev)} if len(self.dev.lengths) else {}))
+            engine.checkpoint(done)
+
+    def learning_rate(self, step: int) -> float:
+        """A linear rise, then a linear fall."""
+        rise = (step + 1) / max(1, self.schedule.warmup_share * self.steps)
+        return self.schedule.learning_rate * min(1, rise, max(_FINAL_RATE, 1.25 * (1 - step / self.steps)))
+
+    @torch.no_grad()
+    def validate(self, engine: Engine, examples: Examples) -> float:
+        size = self.schedule.batch_size
+        count = size * math.ceil(min(len(examples.lengths), self.schedule.dev_examples) / size)
+        chosen = np.resize(np.random.default_rng(self.seed).permutation(len(examples.lengths)), count)
+        batches = self._my_batches(engine, examples, chosen[np.argsort(examples.lengths[chosen], kind="stable")], 0)
+        return engine.mean_over_workers(float(torch.cat([engine.losses(batch) for batch in batches]).mean()))
+
+    def _train_step(self, engine: Engine, step: int) -> float:
+        epoch, place = divmod(step, self._steps_per_epoch)
+        torch.manual_seed(hash((self.seed, step, engine.rank)))
+        losses = []
+        for batch in self._my_batches(engine, self.train, _epoch_batches(self, epoch)[place], epoch):
+            loss = engine.losses(batch).mean()
+            engine.learn(loss, self.learning_rate(step))
+            losses.append(loss.item())
+        return engine.mean_over_workers(float(np.mean(losses)))
+
+    def _my_batches(self, engine: Engine, examples: Examples, indices: np.ndarray, epoch: int) -> Iterator[Batch]:
+        for part in indices.reshape(-1, engine.workers, self.schedule.micro_batch(engine.workers))[:, engine.rank]:
+            yield collate([examples.make(index, np.random.default_rng([self.seed, epoch, index])) for index in part])
+
+
+@lru_cache(maxsize=1)
+def _epoch_batches(loop: Loop, epoch: int) -> np.ndarray:
+    """Shuffled batches whose examples are of similar length, so that little is padding."""
+    rng, size, lengths = np.random.default_rng([loop.seed, epoch]), loop.schedule.batch_size, loop.train.lengths
+    order = np.resize(rng.permutation(len(lengths)), size * math.ceil(len(lengths) / size))
+    buckets = np.split(order, range(size * _BATCHES_PER_BUCKET, len(order), size * _BATCHES_PER_BUCKET))
+    by_length = np.concatenate([bucket[np.argsort(lengths[bucket], kind="stable")] for bucket in buckets])
+    return rng.permutation(by_length.reshape(-1, size))

@@ -1,0 +1,94 @@
+"""Builds each stage's objective and examples from what the stages before it left."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from safetensors.torch import load_file
+from torch import nn
+from transformers import AutoTokenizer
+
+from turncue.errors import TurncueError
+from turncue.model import pretrained
+from turncue.model.architecture import Architecture
+from turncue.model.encoder import StreamingEncoder
+from turncue.model.turnfsm import Predictor, TurnFSM
+from turncue.model.weights import load_model
+from turncue.training.align import Alignment, Transcripts
+from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig
+from turncue.training.distil import Crops, Distillation
+from turncue.training.objective import Examples, Objective, collate
+from turncue.training.state_prediction import ProbedScenes, StatePrediction
+from turncue.training.store import SceneStore
+
+_STANDARDISING_CROPS = 16
+
+
+class Setup(NamedTuple):
+    objective: Objective
+    train: Examples
+    dev: Examples
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Where a model's weights come from: a bundle or pretrained models, then each finished stage in turn."""
+
+    config: ModelConfig
+    bundle: Path | None
+    trained: tuple[Path, ...]
+
+    def encoder(self) -> StreamingEncoder:
+        if self.bundle:
+            return load_model(self.bundle).encoder
+        encoder = StreamingEncoder(pretrained.encoder_shape(self.config.encoder))
+        self._apply(encoder, "encoder.")
+        return encoder
+
+    def predictor(self) -> Predictor:
+        if self.bundle:
+            predictor = load_model(self.bundle).predictor
+        else:
+            predictor = Predictor(self._architecture(), pretrained.load_language_model(self.config.backbone))
+        self._apply(predictor, "predictor.")
+        return predictor
+
+    def model(self) -> TurnFSM:
+        architecture = load_model(self.bundle).architecture if self.bundle else self._architecture()
+        return TurnFSM(architecture, self.encoder(), self.predictor()).float().eval()
+
+    def _architecture(self) -> Architecture:
+        return pretrained.architecture_of(self.config)
+
+    def _apply(self, module: nn.Module, prefix: str) -> None:
+        for file in self.trained:
+            weights = {name.removeprefix(prefix): w for name, w in load_file(file).items() if name.startswith(prefix)}
+            if unknown := module.load_state_dict(weights, strict=False, assign=True).unexpected_keys:
+                raise TurncueError(f"{file} does not fit this model: it holds {unknown[0]}")
+
+
+def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
+    encoder, teacher = lineage.encoder(), pretrained.load_whisper_encoder(lineage.config.encoder.teacher)
+    if encoder.shape.kind == "whisper":
+        encoder.start_from_whisper(teacher)
+    train, dev = (Crops(SceneStore.of(scenes, split), config.crop_steps) for split in ("train", "dev"))
+    rng = np.random.default_rng(0)
+    sample = collate([train.make(index, rng) for index in rng.integers(len(train.lengths), size=_STANDARDISING_CROPS)])
+    return Setup(Distillation(encoder, teacher, sample), train, dev)
+
+
+def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
+    tokenizer = AutoTokenizer.from_pretrained(lineage.config.backbone.name)
+    train, dev = (Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev"))
+    if not len(train.lengths):
+        raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
+    lm = pretrained.load_language_model(lineage.config.backbone)
+    predictor = Predictor(pretrained.architecture_of(lineage.config), lm)
+    return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)
+
+
+def state_prediction(lineage: Lineage, features: Path, config: StateConfig) -> Setup:
+    train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout)
+    dev = ProbedScenes(SceneStore.of(features, "dev"), config, dropout=0)
+    return Setup(StatePrediction(lineage.predictor()), train, dev)

@@ -1,0 +1,51 @@
+"""Stage two: the adapter and the LM learn to predict the next state."""
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from turncue.model.architecture import FRAMES_PER_STEP
+from turncue.model.turnfsm import Predictor
+from turncue.training.config import StateConfig
+from turncue.training.objective import Batch, Example, Examples, Objective
+from turncue.training.store import SceneStore
+from turncue.training.targets import targets_for
+
+
+class ProbedScenes(Examples):
+    def __init__(self, features: SceneStore, config: StateConfig, dropout: float) -> None:
+        self._features, self._config, self._dropout = features, config, dropout
+        self._pieces = [
+            (scene, slice(int(piece[0]), int(piece[-1]) + 1))
+            for scene, steps in enumerate(features.steps)
+            for piece in np.array_split(np.arange(steps), -(-steps // config.max_scene_steps))
+        ]
+        self.lengths = np.array([piece.stop - piece.start for _, piece in self._pieces], int)
+
+    def make(self, index: int, rng: Generator) -> Example:
+        scene, piece = self._pieces[index]
+        targets = targets_for(self._features.turns(scene), self._features.steps[scene], self._config.teacher_weight)
+        steps, probes = targets.draw(rng)
+        inside = (steps >= piece.start) & (steps < piece.stop)
+        steps, probes = steps[inside], probes[inside]
+        features = torch.tensor(self._features.array(scene)[piece]).reshape(FRAMES_PER_STEP * self.lengths[index], -1)
+        # Whole channels drop out, for the whole scene: single values would just be averaged away.
+        kept = (rng.random(features.shape[1]) >= self._dropout) / (1 - self._dropout)
+        return {
+            "features": features * torch.from_numpy(kept).float(),
+            "probes": torch.from_numpy(probes),
+            "probe_steps": torch.from_numpy(steps - piece.start),
+            "answers": torch.from_numpy(targets.answers[steps, probes] * targets.weight[steps, probes, None]),
+        }
+
+
+class StatePrediction(Objective):
+    def __init__(self, predictor: Predictor) -> None:
+        super().__init__()
+        self.predictor = predictor.requires_grad_(True)
+
+    def forward(self, batch: Batch) -> Tensor:
+        logits = self.predictor(self.cast(batch["features"]), batch["probes"], batch["probe_steps"])
+        answers = batch["answers"].float()
+        return -(answers * logits.log_softmax(-1)).sum((1, 2)) / answers.sum((1, 2)).clamp(min=1)

@@ -1,0 +1,114 @@
+"""Which probes to ask at each step of a scene, and the right answers.
+
+Every question is asked all over the scene, not only where the labelled path would ask it. A model that hesitates
+for one step is then still in a situation that it knows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+
+from turncue.audio.spans import within
+from turncue.clock import step_ends
+from turncue.corpus.schema import Label
+from turncue.states import PROBE_COUNT, State, probe
+from turncue.training.timeline import Turn
+
+_EVIDENCE_S = 0.03  # a step answers for the moment this long before its end
+_DECISIVE_S = 1.0  # the start of a pause, where the decision is made
+_MEMORY_S = 3.0  # how long after a turn its validity may still be asked
+_INTENT_S, _INTENT_DOUBT_S = 0.55, 0.25
+
+
+@dataclass(frozen=True)
+class Targets:
+    """By step and probe: the distribution over next states, how often to ask, and how much the answer counts."""
+
+    answers: np.ndarray
+    chance: np.ndarray
+    weight: np.ndarray
+
+    def teach(self, where: np.ndarray, asked: int, answer: dict[State, float | np.ndarray], chance: float, weight: float = 1) -> None:
+        self.answers[where, asked] = 0
+        for state, share in answer.items():
+            self.answers[where, asked, state] = np.broadcast_to(share, where.shape)[where]
+        self.chance[where, asked], self.weight[where, asked] = chance, weight
+
+    def draw(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
+        """The steps and probes to ask this time. Neighbouring steps are much alike, so a sample is enough."""
+        steps, probes = np.nonzero(rng.random(self.chance.shape) < self.chance)
+        return steps, probes
+
+
+def targets_for(turns: list[Turn], steps: int, teacher_weight: float) -> Targets:
+    times, shape = step_ends(steps) - _EVIDENCE_S, (steps, PROBE_COUNT)
+    targets = Targets(np.zeros((*shape, len(State)), np.float32), np.zeros(shape), np.zeros(shape, np.float32))
+    _teach_nothing_heard(targets, times <= turns[0].start, playback=turns[0].playback)
+    for turn, until in zip(turns, [turn.start for turn in turns[1:]] + [np.inf], strict=True):
+        region = within(times, [(turn.start, until)])
+        if not turn.label.is_speech:
+            _teach_nothing_heard(targets, region, turn.playback)
+            continue
+        remembered = region & (times <= turn.end + _MEMORY_S)
+        _teach_voice(targets, turn, times, region)
+        _teach_completeness(targets, turn, times, region, teacher_weight)
+        _teach_validity(targets, turn, times, remembered)
+        if turn.playback:
+            _teach_overlap(targets, turn, times, remembered)
+    return targets
+
+
+def _teach_nothing_heard(targets: Targets, where: np.ndarray, playback: bool) -> None:
+    """Noise may be passed over; if it has opened a turn, that turn should be submitted and rejected."""
+    targets.teach(where, probe(State.SILENCE, playback), {State.SILENCE: 1}, chance=0.6)
+    targets.teach(where, probe(State.LISTEN, playback), {State.SUBMIT: 1}, chance=0.2, weight=0.5)
+    targets.teach(where, probe(State.SUBMIT, playback), {State.REJECT: 1}, chance=0.3)
+
+
+def _teach_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray) -> None:
+    speech, asked = within(times, turn.spans), probe(State.SILENCE, turn.playback)
+    near_edge = within(times, [(edge - 0.08, edge + 0.2) for span in turn.spans for edge in span])
+    for where, chance in ((region, 0.25), (region & near_edge, 0.8)):
+        targets.teach(where, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, chance, weight=0.7)
+
+
+def _teach_completeness(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, teacher_weight: float) -> None:
+    asked = probe(State.LISTEN)
+    targets.teach(within(times, turn.spans), asked, {State.LISTEN: 1}, chance=0.2)
+    resumes = [start for start, _ in turn.spans[1:]] + [np.inf]
+    for (_, end), resume, score in zip(turn.spans, resumes, turn.teacher, strict=True):
+        is_last, pause, weight = resume == np.inf, region & within(times, [(end, resume)]), 2.0
+        ended: float | np.ndarray = float(is_last and turn.label is not Label.INCOMPLETE)
+        if is_last and turn.label is Label.HOLDS:
+            if score is None or not teacher_weight:
+                continue
+            ended, weight = score, 1.0
+        elif score is not None:
+            # The teacher hears only the start of a pause. A true end grows more certain as its silence goes on.
+            trust = teacher_weight * (np.clip((end + 1.2 - times) / 0.8, 0, 1) if ended else 1)
+            ended = ended + trust * (score - ended)
+        answer = {State.SUBMIT: ended, State.LISTEN: 1 - ended}
+        targets.teach(pause, asked, answer, chance=0.4)
+        targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=weight)
+
+
+def _teach_validity(targets: Targets, turn: Turn, times: np.ndarray, where: np.ndarray) -> None:
+    for playback in {False, turn.playback}:
+        unaddressed = turn.label is Label.NOT_ADDRESSED or (turn.distant and playback)
+        answer: dict[State, float | np.ndarray] = {State.REJECT_UNADDRESSED if unaddressed else State.ACCEPT: 1}
+        targets.teach(where & (times > turn.start + 0.15), probe(State.SUBMIT, playback), answer, chance=0.12)
+
+
+def _teach_overlap(targets: Targets, turn: Turn, times: np.ndarray, where: np.ndarray) -> None:
+    """While the agent speaks, stop it as soon as the user wants the floor, and for nothing else."""
+    asked, over = probe(State.LISTEN, playback=True), times > turn.end
+    if turn.distant or turn.label is Label.NOT_ADDRESSED:
+        targets.teach(where, asked, {State.SUBMIT: over, State.LISTEN: ~over}, chance=0.3)
+    elif turn.label is Label.BACKCHANNEL:
+        targets.teach(where, asked, {State.BACKCHANNEL: over, State.LISTEN: ~over}, chance=1)
+    else:
+        intent = min(turn.intent_time or turn.start + _INTENT_S, turn.end)
+        targets.teach(where & (times < intent - _INTENT_DOUBT_S), asked, {State.LISTEN: 1}, chance=1)
+        targets.teach(where & (times >= intent), asked, {State.INTERRUPT: 1}, chance=0.1)
+        targets.teach(where & within(times, [(intent, intent + 0.6)]), asked, {State.INTERRUPT: 1}, chance=1)

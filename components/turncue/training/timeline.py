@@ -1,0 +1,33 @@
+"""What happens when in a training scene."""
+
+from pydantic import TypeAdapter
+from pydantic.dataclasses import dataclass
+
+from turncue.clock import Span
+from turncue.corpus.schema import Label
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One row of the corpus, placed in a scene. For noise, `spans` holds the extent of the sound."""
+
+    label: Label
+    spans: list[Span]
+    teacher: list[float | None]  # one per span
+    playback: bool
+    distant: bool = False
+    intent_time: float | None = None
+    text: str | None = None
+    language: str | None = None
+
+    @property
+    def start(self) -> float:
+        return self.spans[0][0]
+
+    @property
+    def end(self) -> float:
+        return self.spans[-1][1]
+
+
+def codec() -> TypeAdapter[list[Turn]]:
+    return TypeAdapter(list[Turn])

@@ -1,0 +1,1 @@
+"""The platform around the detector: Ray, DVC and MLflow wiring, the server and the command line."""

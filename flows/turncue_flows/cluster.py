@@ -1,0 +1,117 @@
+"""Connects to Ray: the cluster in RAY_ADDRESS, or else an embedded one that stays on this machine."""
+
+import logging
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from turncue.errors import TurncueError
+from turncue_flows.privacy import stop_usage_reports
+
+_EMBEDDED = "TURNCUE_EMBEDDED_RAY"
+_START_TIMEOUT_S = 120
+# Ray Train beside Ray Data waits for ever on a smaller cluster.
+_MIN_DECLARED_CPUS = 4
+_OBJECT_STORE_BYTES = 200 * 2**20
+
+
+def is_embedded() -> bool:
+    return _EMBEDDED in os.environ
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]:
+    """Starts a head, yields its address, and leaves nothing behind. Call it before Ray is imported."""
+    stop_usage_reports()
+    # The driver must agree with the head on these.
+    os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", _EMBEDDED: "1"}
+    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
+    scratch, port = Path(tempfile.mkdtemp(prefix="turncue-")), free_port()
+    # Without this file in its home, Ray's head asks cloud metadata addresses where it is, usage reports or not.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    environment = {"XDG_CACHE_HOME": str(cache), "HF_HOME": str(cache / "huggingface"), **os.environ} | {
+        "HOME": str(scratch),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+    }
+    start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--disable-usage-stats"]
+    start += [f"--port={port}", "--node-ip-address=127.0.0.1", f"--temp-dir={scratch}"]
+    start += [f"--num-cpus={max(_MIN_DECLARED_CPUS, cores())}", f"--object-store-memory={_OBJECT_STORE_BYTES}"]
+    # Ports of the system's choosing let several embedded clusters share a machine.
+    start += ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
+    start += [f"--ray-client-server-port={free_port()}"]
+    start += [f"--dashboard-port={dashboard_port}"] if dashboard_port else ["--include-dashboard=false"]
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a") as output:
+        supervisor = subprocess.Popen(
+            [sys.executable, "-m", "turncue_flows.head", str(scratch), *start],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            env=environment,
+            start_new_session=True,  # Ctrl-C reaches us, and we stop Ray in order
+        )
+    try:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not (scratch / "ray_current_cluster").exists():
+            if supervisor.poll() is not None or time.monotonic() > deadline:
+                raise TurncueError(f"Ray did not start; see {log}")
+            time.sleep(0.1)
+        yield f"127.0.0.1:{port}"
+    finally:
+        supervisor.communicate()
+
+
+@contextmanager
+def connected(log: Path) -> Iterator[None]:
+    """Does nothing if this process is connected already. Ray's own messages go to `log`."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        yield
+        return
+    with ExitStack() as stack:
+        address = os.environ.get("RAY_ADDRESS") or stack.enter_context(embedded_head(log))
+        import ray
+
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except ConnectionError as error:
+            raise TurncueError(f"cannot reach Ray at {address}: {str(error).splitlines()[0]}") from None
+        stack.callback(ray.shutdown)
+        yield
+
+
+def send_logs_to(log: Path) -> None:
+    """Ray's libraries each set up printing when imported, so call this after importing one."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    for name in ("ray", "ray.data", "ray.train", "ray.serve"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [logging.FileHandler(log, delay=True)], False
+
+
+def parallelism() -> int:
+    """How many CPU tasks are worth running at once."""
+    import ray
+
+    return cores() if is_embedded() else max(1, int(ray.cluster_resources().get("CPU", 1)))

@@ -1,0 +1,131 @@
+"""A recipe: one YAML file that says everything about a run, checked in full before any work starts."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import yaml
+from pydantic import Field, PositiveInt, ValidationError, model_validator
+
+from turncue.config import Config
+from turncue.corpus.labelling import LabelConfig
+from turncue.corpus.rules import DataConfig
+from turncue.errors import TurncueError, describe
+from turncue.evaluation.config import EvaluationConfig, GateConfig
+from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, StateConfig
+from turncue.training.scenes import SceneConfig
+
+DEFAULT = "quickstart"
+
+
+class Recipe(Config):
+    name: str
+    description: str = ""
+    seed: int = Field(0, ge=0)
+    start_from: str | None = Field(None, description="A model to fine-tune, which skips `encoder` and `align`.")
+    storage: str | None = Field(None, description="A DVC remote, as a folder or an s3:// URI, for each dataset.")
+    data_workers: PositiveInt | None = Field(None, description="Ray Data tasks at once; by default one per core.")
+    compute: ComputeConfig = ComputeConfig()
+    data: DataConfig = DataConfig()
+    label: LabelConfig = LabelConfig()
+    scenes: SceneConfig = SceneConfig()
+    model: ModelConfig = ModelConfig()
+    encoder: DistilConfig = DistilConfig()
+    align: AlignConfig | None = AlignConfig()
+    train: StateConfig = StateConfig()
+    export: Literal["int8", "float32", "bfloat16"] = "int8"
+    evaluate: EvaluationConfig = EvaluationConfig()
+    gate: GateConfig = GateConfig()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.start_from and "model" in self.model_fields_set:
+            raise ValueError("model cannot be set together with start_from, which brings its own; set start_from=null")
+        for name in ("train",) if self.start_from else ("encoder", "align", "train"):
+            try:
+                if schedule := getattr(self, name):
+                    schedule.micro_batch(self.compute.workers)
+            except ValueError as error:
+                raise ValueError(f"{name}.{error}") from None
+        return self
+
+
+def built_in() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
+
+
+def load_recipe(name: str = DEFAULT, overrides: Sequence[str] = (), data: Sequence[Path] = ()) -> Recipe:
+    settings = _settings(name, Path(), ())
+    for override in overrides:
+        settings = _merged(settings, _parsed(override))
+    if data:
+        settings = _merged(settings, {"data": {"paths": list(data)}})
+    try:
+        return Recipe.model_validate(settings)
+    except ValidationError as error:
+        raise TurncueError(f"recipe {name}: {describe(error)}{_suggestion(error)}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """YAML would quietly keep only the last of two equal keys."""
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    path = (built_in().get(name) or beside / name).resolve()
+    if not path.is_file():
+        raise TurncueError(f"{name}: no such recipe file, and the built-in ones are {', '.join(built_in())}")
+    if path in children:
+        raise TurncueError(f"{name}: extends itself")
+    try:
+        settings = yaml.load(path.read_bytes(), _Loader) or {}
+    except yaml.MarkedYAMLError as error:
+        raise TurncueError(f"{name} line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise TurncueError(f"{name}: not UTF-8 text") from None
+    if not isinstance(settings, dict):
+        raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values")
+    if isinstance(data := settings.get("data"), dict) and isinstance(data.get("paths"), list):
+        data["paths"] = [path.parent / Path(str(entry)).expanduser() for entry in data["paths"]]
+    parent = _settings(str(settings.pop("extends")), path.parent, (*children, path)) if "extends" in settings else {}
+    return _merged(parent, {"name": path.stem, "description": ""} | settings)
+
+
+def _parsed(override: str) -> dict[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals or not key.strip():
+        raise TurncueError(f"--set {override}: write KEY=VALUE, as in train.epochs=2")
+    try:
+        value = yaml.safe_load(text)
+    except yaml.YAMLError:
+        raise TurncueError(f"--set {override}: the value is not valid YAML") from None
+    for part in reversed(key.strip().split(".")):
+        value = {part: value}
+    return dict(value)
+
+
+def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changed keys come first, so that a source pattern in the changes wins over an inherited one."""
+    merged = {
+        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
+        for key, value in changes.items()
+    }
+    return merged | {key: value for key, value in base.items() if key not in merged}
+
+
+def _suggestion(error: ValidationError) -> str:
+    unknown = next((problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"), None)
+    if unknown is None:
+        return ""
+    siblings: Any = Recipe(name="").model_dump()
+    for part in unknown[:-1]:
+        siblings = siblings.get(part, {})
+    close = difflib.get_close_matches(str(unknown[-1]).lower(), siblings, n=1)
+    return f" (did you mean {close[0]}?)" if close else ""

@@ -1,0 +1,21 @@
+description: The bundled model, from pretrained models and the corpora that its model card lists.
+data:
+  dev_share: 0
+  test_share: 0
+  sources:
+    librispeech*: {role: holds, copies: 1, dev_share: 0.05}
+    common_voice*: {copies: 3}
+    esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
+    "*impulse_response*": {role: impulse_response}
+    speechocean762: {use: held_out}
+    an4: {use: held_out}
+    coffee_orders: {use: test}
+label: {teacher: smart-turn}
+scenes: {copies: 2}
+model:
+  backbone: {layers: 2, feed_forward: 512}
+encoder: {epochs: 2, max_steps: 6000, batch_size: 4, learning_rate: 1.0e-3, checkpoint_steps: 500, dev_examples: 32}
+align: {epochs: 1, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
+train: {epochs: 3, batch_size: 8, learning_rate: 6.0e-4, weight_decay: 0.05, checkpoint_steps: 500, dev_examples: 128}
+evaluate: {smart_turn: true}
+gate: {min_turns_ended: 0.99, max_mean_wait_s: 0.7, max_noise_accepted: 0.03}

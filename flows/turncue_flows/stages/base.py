@@ -1,0 +1,68 @@
+"""What a stage is, and how one whose inputs have not changed is skipped."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
+from pydantic_core import to_jsonable_python
+
+if TYPE_CHECKING:
+    from turncue_flows.run import Run
+
+Summary = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    key: str  # all that later stages depend on
+    summary: Summary
+    skipped: bool
+
+
+@dataclass(frozen=True)
+class Context:
+    run: "Run"
+    name: str
+    inputs: Mapping[str, Result]
+    folder: Path
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    needs: tuple[str, ...]
+    settings: Callable[["Run"], Any]  # everything else that its output depends on
+    work: Callable[[Context], Summary]
+    describe: Callable[[Summary], str]
+    applies: Callable[["Run"], bool] = lambda _: True
+    key: Callable[[Summary], str] | None = None  # for an output that is known by its content
+
+    def ensure(self, run: "Run", earlier: Mapping[str, Result]) -> Result:
+        """The folder is named after the inputs, so unfinished work is found again, and finished work is kept."""
+        inputs = {name: earlier[name] for name in self.needs if name in earlier}
+        mark = fingerprint([version("turncue"), self.settings(run), {name: done.key for name, done in inputs.items()}])
+        folder = run.workdir.stages / f"{self.name}-{mark}"
+        folder.mkdir(parents=True, exist_ok=True)
+        record = folder / "stage.json"
+        with FileLock(folder / "lock"):
+            if not (skipped := record.exists()):
+                write_json(record, self.work(Context(run, self.name, inputs, folder)))
+        summary = json.loads(record.read_text("utf-8"))
+        return Result(folder, self.key(summary) if self.key else mark, summary, skipped)
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(value)).encode()).hexdigest()[:12]
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Whole or not at all."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", "utf-8")
+    partial.replace(path)

@@ -1,0 +1,91 @@
+"""From the dataset to what training reads: augmented scenes, and the frozen encoder's features of them."""
+
+import zlib
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from turncue.audio.pcm import to_int16
+from turncue.clock import STEP_S, STEP_SAMPLES
+from turncue.corpus.schema import Label, Row, read_rows
+from turncue.device import Device, Precision
+from turncue.training.scenes import SceneConfig, Surroundings, compose
+from turncue.training.store import SceneStore, write_scenes
+from turncue_flows.stages.base import Context, Stage, Summary
+from turncue_flows.stages.training import lineage_of
+
+if TYPE_CHECKING:
+    from turncue.training.setups import Lineage
+
+_MAX_SURROUNDINGS = 400
+_MAX_NOISE_S = 30
+_DEV_SCENE_ROWS = 400
+
+
+def _write_surroundings(shards: list[Path], path: Path) -> None:
+    """A bounded, even sample of the noises and rooms among `shards`."""
+    wanted = [("label", "in", [Label.NOISE, Label.IMPULSE_RESPONSE]), ("duration", "<=", _MAX_NOISE_S)]
+    dataset = pq.ParquetDataset(shards, filters=wanted)
+    count = dataset.read(columns=["label"]).num_rows
+    every = max(1, -(-count // _MAX_SURROUNDINGS))
+    with pq.ParquetWriter(path, dataset.schema) as writer:
+        for index, shard in enumerate(shards):
+            table = pq.read_table(shard, filters=wanted)
+            if rows := list(range(index % every, table.num_rows, every)):
+                writer.write_table(table.take(rows))
+
+
+def _compose_shard(shard: Path, every: int, surroundings_file: Path, config: SceneConfig, seed: int, path: Path) -> int:
+    around: list[Row] = list(read_rows(surroundings_file))
+    noises, rooms = ([row for row in around if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
+    rng = np.random.default_rng([seed, zlib.crc32(path.name.encode())])
+    scenes = compose(list(read_rows(shard))[::every], Surroundings(noises, rooms), config, rng)
+    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
+
+
+def _scenes(context: Context) -> Summary:
+    recipe, version = context.run.recipe, context.inputs["version"].summary
+    dataset, surroundings, tasks = Path(version["dataset"]), context.folder / "surroundings.parquet", []
+    _write_surroundings(sorted(dataset.glob("train-*.parquet")), surroundings)
+    for shard in sorted([*dataset.glob("train-*.parquet"), *dataset.glob("dev-*.parquet")]):
+        if shard.name.startswith("train"):
+            source = pq.read_table(shard, columns=["source"])["source"][0].as_py()
+            copies, every = recipe.data.rule(source).copies or recipe.scenes.copies, 1
+        else:
+            copies, every = 1, max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
+        paths = [context.folder / f"{shard.stem}-{copy}.arrow" for copy in range(copies)]
+        tasks += [partial(_compose_shard, shard, every, surroundings, recipe.scenes, recipe.seed, path) for path in paths]
+    return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
+
+
+def _encode_shard(shard: Path, lineage: "Lineage", device: Device, precision: Precision, path: Path) -> int:
+    from turncue.training.features import encode
+
+    encoder = lineage.encoder().to(device.open(), device.dtype(precision)).eval()
+    return write_scenes(encode(SceneStore([shard]), encoder), path)
+
+
+def _features(context: Context) -> Summary:
+    run, shards = context.run, sorted(context.inputs["scenes"].folder.glob("*.arrow"))
+    device, lineage, precision = run.device(), lineage_of(context), run.recipe.compute.precision
+    tasks = [partial(_encode_shard, shard, lineage, device, precision, context.folder / shard.name) for shard in shards]
+    return {"hours": sum(run.map_shards(context, tasks, device.resource)) * STEP_S / 3600}
+
+
+SCENES = Stage(
+    "scenes",
+    needs=("version",),
+    settings=lambda run: [run.recipe.scenes, run.recipe.seed, {name: rule.copies for name, rule in run.recipe.data.sources.items()}],
+    work=_scenes,
+    describe=lambda done: f"{done['hours']:.2f} h of augmented audio",
+)
+FEATURES = Stage(
+    "features",
+    needs=("scenes", "encoder"),
+    settings=lambda run: [run.start_weights, run.recipe.compute.precision],
+    work=_features,
+    describe=lambda done: f"{done['hours']:.2f} h cached",
+)

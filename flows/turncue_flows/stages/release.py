@@ -1,0 +1,1 @@
+EXPORT = EVALUATE = None

@@ -1,0 +1,66 @@
+"""The three stages that train: the encoder, stage one (align) and stage two (train)."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from turncue_flows.stages.base import Context, Stage, Summary
+
+if TYPE_CHECKING:
+    from turncue.training.setups import Lineage
+    from turncue_flows.run import Run
+
+TRAINED = "trained.safetensors"
+NAMES = ("encoder", "align", "train")
+
+
+def lineage_of(context: Context) -> "Lineage":
+    from turncue.training.setups import Lineage
+
+    trained = tuple(context.inputs[name].folder / TRAINED for name in NAMES if name in context.inputs)
+    return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
+
+
+def _fit(context: Context) -> Summary:
+    run = context.run
+    device = run.device()
+    from turncue.training import setups
+    from turncue_flows.trainer import fit
+
+    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[context.name]
+    examples = context.inputs["scenes" if context.name == "encoder" else "features"].folder
+    schedule = getattr(run.recipe, context.name)
+    return fit(context, partial(setup, lineage_of(context), examples, schedule), schedule, device, context.folder / TRAINED)
+
+
+def _common(run: "Run") -> list[Any]:
+    return [run.recipe.seed, run.recipe.compute.model_dump(exclude={"threads", "max_failures"})]
+
+
+def _describe(done: Summary) -> str:
+    losses = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in done["losses"].items())
+    return f"{done['steps']} steps on {done['trainable']:,} weights; {losses}"
+
+
+ENCODER = Stage(
+    "encoder",
+    needs=("scenes",),
+    settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, _common(run)],
+    work=_fit,
+    describe=_describe,
+    applies=lambda run: not run.recipe.start_from,
+)
+ALIGN = Stage(
+    "align",
+    needs=("features",),
+    settings=lambda run: [run.recipe.align, run.recipe.model, _common(run)],
+    work=_fit,
+    describe=_describe,
+    applies=lambda run: not run.recipe.start_from and run.recipe.align is not None,
+)
+TRAIN = Stage(
+    "train",
+    needs=("features", "align"),
+    settings=lambda run: [run.recipe.train, run.recipe.model, _common(run)],
+    work=_fit,
+    describe=_describe,
+)
