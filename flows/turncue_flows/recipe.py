@@ -50,6 +50,10 @@ class Recipe(Config):
                 raise ValueError(f"{name}.{error}") from None
         return self
 
+    def as_file(self) -> dict[str, Any]:
+        """Every setting that applies, in a form that loads again."""
+        return self.model_dump(mode="json", exclude={"model", "encoder", "align"} if self.start_from else None)
+
 
 def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}

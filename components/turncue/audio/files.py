@@ -35,7 +35,7 @@ def read_blocks(file: BinaryIO, channel: int | None = None) -> Iterator[tuple[Sa
             if not container.streams.audio:
                 raise TurncueError("has no audio track")
             converter = av.AudioResampler(format="fltp", frame_size=_BLOCK_SAMPLES)
-            for frame in _then_flush(container.decode(audio=0)):
+            for frame in _frames(container):
                 for block in converter.resample(frame):
                     empty = False
                     yield _mono(block.to_ndarray(), channel), block.sample_rate
@@ -48,8 +48,18 @@ def read_blocks(file: BinaryIO, channel: int | None = None) -> Iterator[tuple[Sa
         raise TurncueError("contains no audio")
 
 
-def _then_flush(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame | None]:
-    yield from frames
+def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame | None]:
+    """Ends with None, which flushes a converter."""
+    track = container.streams.audio[0]
+    decoder = track.codec_context
+    if decoder is None:
+        raise TurncueError("its audio codec is not supported")
+    if decoder.name == "opus":
+        # FFmpeg's own Opus decoder turns some valid speech into bursts far above full scale.
+        decoder = av.CodecContext.create("libopus", "r")
+        decoder.extradata, decoder.layout = track.codec_context.extradata, track.codec_context.layout
+    for packet in container.demux(track):
+        yield from decoder.decode(packet)
     yield None
 
 

@@ -54,8 +54,12 @@ class Stream:
         if not self._release.alive:
             return []
         events = self.detector.advance([self])[0]
-        self._release()
+        self.abandon()
         return [*events, *self._machine.close(round(self._offset + self._samples / self.sample_rate, 6), self.playback)]
+
+    def abandon(self) -> None:
+        """End the stream without running what it has been fed."""
+        self._release()
 
     def feed(self, chunk: Chunk) -> None:
         """Take audio without running the model, for a caller that will `advance` many streams together."""

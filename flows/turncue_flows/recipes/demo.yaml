@@ -1,4 +1,5 @@
 description: Every stage from pretrained models, in a few minutes on two cores. It shows the path, not a good model.
+data: {dev_share: 0.15, test_share: 0.2}
 scenes: {copies: 4}
 model:
   encoder: {layers: 2, readouts: 1}

@@ -12,8 +12,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from turncue.corpus import labelling, splits
+from turncue.corpus import splits
 from turncue.corpus.ingest import BadRow, ingest
+from turncue.corpus.labelling import LabelConfig, label
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows, write_rows
 from turncue.corpus.sources import Batch
@@ -54,8 +55,12 @@ def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
     return _write_shards(ingest(batch, config), stem)
 
 
-def _label_shard(shard: Path, config: labelling.LabelConfig, stem: Path) -> Summary:
-    return _write_shards((labelling.label(row, config) for row in read_rows(shard)), stem)
+def _label_shard(shard: Path, config: LabelConfig, data: DataConfig, stem: Path) -> Summary:
+    def labelled(row: Row) -> Row | BadRow:
+        may_train = data.rule(row.source).use in (None, "train")
+        return label(row, config if may_train else LabelConfig(teacher=None))
+
+    return _write_shards(map(labelled, read_rows(shard)), stem)
 
 
 def _gathered(context: Context, parts: list[Summary]) -> Summary:
@@ -94,8 +99,8 @@ def _ingest(context: Context) -> Summary:
 
 
 def _label(context: Context) -> Summary:
-    shards = sorted(context.inputs["ingest"].folder.glob("*.parquet"))
-    tasks = [partial(_label_shard, shard, context.run.recipe.label, context.folder / f"{index:05d}") for index, shard in enumerate(shards)]
+    recipe, shards = context.run.recipe, sorted(context.inputs["ingest"].folder.glob("*.parquet"))
+    tasks = [partial(_label_shard, shard, recipe.label, recipe.data, context.folder / f"{index:05d}") for index, shard in enumerate(shards)]
     return _gathered(context, context.run.map_shards(context, tasks))
 
 
@@ -133,7 +138,7 @@ INGEST = Stage(
 LABEL = Stage(
     "label",
     needs=("ingest",),
-    settings=lambda run: run.recipe.label,
+    settings=lambda run: [run.recipe.label, {pattern: rule.use for pattern, rule in run.recipe.data.sources.items()}],
     work=_label,
     describe=lambda done: _counts(done["labels"]) + _bad_rows(done),
 )

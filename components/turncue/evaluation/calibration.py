@@ -1,0 +1,34 @@
+"""Chooses the thresholds of each eagerness on development data."""
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from turncue.evaluation.behaviour import clip_ratios, pooled
+from turncue.evaluation.traces import Trace
+from turncue.streaming.policy import Eagerness, Policy, default_policies
+
+_ENDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
+_MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4)
+_ENDING_BELOW_END = 0.2
+# A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
+_CUTOFFS_PER_SECOND = 0.1
+
+
+def calibrate(traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float]) -> dict[Eagerness, Policy]:
+    """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it."""
+    policies, turns = default_policies(), [trace for trace in traces if trace.clip.spans]
+    for eagerness, budget_s in wait_budgets_s.items():
+        candidates = [
+            policies[eagerness].model_copy(update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet})
+            for end, quiet in product(_ENDS, _MIN_SILENCES_S)
+        ]
+        policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))  # noqa: B023
+    return policies
+
+
+def _cost(turns: Sequence[Trace], model: str, policy: Policy, budget_s: float) -> tuple[float, float]:
+    figures = pooled([clip_ratios(turn.clip, turn.endings(model, policy)) for turn in turns], np.ones((1, len(turns))))
+    wait_s, cutoffs = np.nan_to_num(figures["mean_wait_s"][0], nan=np.inf), np.nan_to_num(figures["cutoffs"][0])
+    return max(0, wait_s - budget_s), cutoffs + _CUTOFFS_PER_SECOND * wait_s

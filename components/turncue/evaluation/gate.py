@@ -1,0 +1,25 @@
+from typing import Any
+
+from turncue.evaluation.config import GateConfig
+from turncue.evaluation.report import BEFORE, TIMER
+
+_CUTOFFS = "cutoffs_at_300ms"
+
+
+def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
+    """Why a model with these headline figures may not become champion. Empty if it may."""
+    failures = []
+    if (ended := metrics.get("turns_ended", 0)) < gate.min_turns_ended:
+        failures.append(f"it ends {ended:.1%} of turns, and gate.min_turns_ended is {gate.min_turns_ended:.1%}")
+    if (wait_s := metrics.get("mean_wait_s", 0)) > gate.max_mean_wait_s:
+        failures.append(f"its mean wait is {wait_s:.2f} s, and gate.max_mean_wait_s is {gate.max_mean_wait_s:g}")
+    if (noise := metrics.get("noise_accepted", 0)) > gate.max_noise_accepted:
+        failures.append(f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}")
+    if _CUTOFFS not in metrics:  # the test split has no pauses inside turns
+        return failures
+    cutoffs, timer = metrics[_CUTOFFS], metrics[TIMER][_CUTOFFS]
+    if gate.beat_silence_timer and cutoffs >= timer > 0:
+        failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and a silence timer {timer:.1%}")
+    if BEFORE in metrics and cutoffs > (before := metrics[BEFORE][_CUTOFFS]) + gate.max_regression:
+        failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and the model it started from {before:.1%}")
+    return failures

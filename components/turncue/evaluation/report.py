@@ -1,0 +1,112 @@
+"""Every figure for every detector, overall and by slice, with bootstrap intervals over clips."""
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from turncue.corpus.schema import Label
+from turncue.evaluation import behaviour, eot
+from turncue.evaluation.traces import TRAILING_S, Clip, Trace
+from turncue.streaming.policy import Policy
+
+MODEL, BEFORE, TIMER, PEER = "turncue", "before", "silence_timer", "smart_turn"
+_RESAMPLES = 300
+_TIMER_DELAY_S = 0.6
+_SHORT_ANSWER_S = 1.0
+_MAX_SLICES_OF_A_KIND = 12
+
+Report = dict[str, Any]
+
+
+def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
+    """`policies` holds the default settings of each traced model."""
+    systems = [*policies, TIMER, *([PEER] if traces[0].peer_endings is not None else [])]
+    ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
+    report: Report = {}
+    for name, members in _slices([trace.clip for trace in traces]).items():
+        chosen = [traces[index] for index in members]
+        # The first row is the data as it is. Every system gets the same resamples.
+        draws = np.random.default_rng(0).multinomial(len(chosen), np.full(len(chosen), 1 / len(chosen)), _RESAMPLES)
+        weights = np.vstack([np.ones(len(chosen)), draws])
+        report[name] = {"counts": _counts([trace.clip for trace in chosen]), "systems": {}}
+        for system in systems:
+            figures = behaviour.pooled([ratios[system][index] for index in members], weights)
+            if pauses := list(_pauses(chosen, system)):
+                figures = eot.Curve.of(pauses, weights, timer=system == TIMER).figures() | figures
+            report[name]["systems"][system] = {key: _estimate(v) for key, v in figures.items() if not np.isnan(v[0])}
+    return report
+
+
+def headline(report: Report) -> dict[str, Any]:
+    """The overall figures without their intervals: the model's, and under its name each baseline's."""
+    values = {
+        system: {name: estimate["value"] for name, estimate in figures.items()}
+        for system, figures in report["all"]["systems"].items()
+    }
+    return values.pop(MODEL) | values | {"counts": report["all"]["counts"]}
+
+
+def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[str, behaviour.Ratio]:
+    clip = trace.clip
+    if system == TIMER:
+        return behaviour.clip_ratios(clip, behaviour.timer_endings(clip, _TIMER_DELAY_S)) if clip.spans else {}
+    endings = trace.peer_endings or [] if system == PEER else trace.endings(system, policies[system])
+    ratios = behaviour.clip_ratios(clip, endings)
+    if clip.label in (Label.COMPLETE, Label.INCOMPLETE):
+        p_end = trace.peer_scores[clip.end] if system == PEER else trace.p_end_at(system, np.array(clip.end + 0.2))
+        ratios["utterance_accuracy"] = (float((p_end > 0.5) == (clip.label is Label.COMPLETE)), 1)
+    return ratios
+
+
+def _pauses(traces: Sequence[Trace], system: str) -> Iterator[eot.Pause]:
+    for index, trace in enumerate(traces):
+        clip = trace.clip
+        if clip.label is Label.NOT_ADDRESSED:
+            continue
+        pauses = [(start, resume - start, False) for start, resume in clip.holds if eot.is_counted(resume - start)]
+        for start, length_s, is_end in pauses + [(clip.end, TRAILING_S, True)] * clip.label.is_finished_turn:
+            times = np.array([0.2]) if system == PEER else eot.scored_times(length_s)
+            if system == PEER:
+                scores = np.array([trace.peer_scores[start]])
+            else:
+                scores = times if system == TIMER else trace.p_end_at(system, start + times)
+            yield eot.Pause(index, length_s, is_end, times, scores)
+
+
+def _slices(clips: Sequence[Clip]) -> dict[str, list[int]]:
+    kinds = {
+        "source": [clip.source for clip in clips],
+        "language": [clip.spans and (clip.language or "unknown") for clip in clips],
+        "sample_rate": [clip.spans and clip.sample_rate for clip in clips],
+        "kind": [_kind(clip) for clip in clips],
+    }
+    slices = {"all": list(range(len(clips)))}
+    for kind, values in kinds.items():
+        common = Counter(filter(None, values)).most_common(_MAX_SLICES_OF_A_KIND)
+        for value, _ in common if len(common) > 1 else []:
+            slices[f"{kind}={value}"] = [index for index, other in enumerate(values) if other == value]
+    return slices
+
+
+def _kind(clip: Clip) -> str:
+    if not clip.spans:
+        return "noise"
+    return "short_answer" if clip.end - clip.spans[0][0] < _SHORT_ANSWER_S else "longer_turn"
+
+
+def _counts(clips: Sequence[Clip]) -> dict[str, int]:
+    return {
+        "clips": len(clips),
+        "holds": sum(eot.is_counted(resume - start) for clip in clips for start, resume in clip.holds),
+        "ends": sum(clip.label.is_finished_turn for clip in clips),
+        "noises": sum(not clip.spans for clip in clips),
+    }
+
+
+def _estimate(resampled: np.ndarray) -> dict[str, float]:
+    with warnings.catch_warnings(action="ignore"):
+        low, high = np.nan_to_num(np.nanpercentile(resampled[1:], [2.5, 97.5]), nan=resampled[0])
+    return {"value": round(float(resampled[0]), 4), "low": round(float(low), 4), "high": round(float(high), 4)}

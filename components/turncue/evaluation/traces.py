@@ -1,0 +1,100 @@
+"""What each detector made of each labelled clip. Every metric is computed from these, without the audio."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from turncue.audio.effects import with_silence_until
+from turncue.clock import SAMPLE_RATE, Samples, Span, step_ends, to_samples
+from turncue.corpus.schema import Label, Row
+from turncue.streaming.detector import Detector
+from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.streaming.machine import TurnMachine
+from turncue.streaming.policy import Policy
+
+if TYPE_CHECKING:
+    from turncue.evaluation.peer import Peer
+
+TRAILING_S = 3.6  # past every timeout that is scored
+_CLIPS_AT_ONCE = 32
+
+Ending = tuple[float, bool]  # when a turn was ended, and whether by the model rather than by a timeout
+
+
+@dataclass(frozen=True)
+class Clip:
+    id: str
+    source: str
+    language: str | None
+    sample_rate: int
+    label: Label
+    spans: list[Span]
+    duration: float
+
+    @property
+    def holds(self) -> list[Span]:
+        return [(end, resume) for (_, end), (resume, _) in zip(self.spans, self.spans[1:], strict=False)]
+
+    @property
+    def end(self) -> float:
+        return self.spans[-1][1] if self.spans else self.duration
+
+
+@dataclass(frozen=True)
+class Trace:
+    clip: Clip
+    beliefs: dict[str, np.ndarray]  # by model: (steps, beliefs)
+    peer_scores: dict[float, float] = field(default_factory=dict)  # by the time at which the pause starts
+    peer_endings: list[Ending] | None = None
+
+    def p_end_at(self, model: str, times: np.ndarray) -> np.ndarray:
+        """From the last step that had been heard whole."""
+        p_end = self.beliefs[model][:, Beliefs._fields.index("p_end")]
+        return np.append(0, p_end)[np.searchsorted(step_ends(len(p_end)), times + 1e-9)]
+
+    def events(self, model: str, policy: Policy) -> list[Event]:
+        """With the agent silent the probes do not depend on the policy, so any policy can be replayed."""
+        machine, beliefs = TurnMachine(policy), self.beliefs[model]
+        times = step_ends(len(beliefs)).tolist()
+        steps = zip(times, map(Beliefs._make, beliefs.tolist()), strict=True)
+        return [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])
+
+    def endings(self, model: str, policy: Policy) -> list[Ending]:
+        return [(event.time, event.reason == "complete") for event in self.events(model, policy) if event.type == "turn_end"]
+
+
+def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None) -> Iterator[Trace]:
+    """Each clip is followed by more of its own room tone, as a call would be."""
+    scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
+    while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
+        clips = [Clip(r.id, r.source, r.language, r.sample_rate, Label(str(r.label)), r.spans, r.duration) for r in batch]
+        audio = [
+            with_silence_until(np.random.default_rng(0), row.samples(), clip.end + TRAILING_S)
+            for row, clip in zip(batch, clips, strict=True)
+        ]
+        heard = {name: _beliefs(detector, audio) for name, detector in detectors.items()}
+        for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):
+            beliefs = {name: all_beliefs[index] for name, all_beliefs in heard.items()}
+            yield Trace(clip, beliefs, *_ask_peer(peer, clip, samples)) if peer else Trace(clip, beliefs)
+
+
+def _beliefs(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
+    # Longest first, so that the streams still running stay in neighbouring slots.
+    order = np.argsort([-len(samples) for samples in audio], kind="stable")
+    streams = [detector.stream(frames=True) for _ in audio]
+    outputs = detector.push_many(streams, [audio[index] for index in order])
+    for stream in streams:
+        stream.close()
+    frames = [[item.beliefs for item in output if isinstance(item, Frame)] for output in outputs]
+    return [np.array(frames[place], np.float32) for place in np.argsort(order)]
+
+
+def _ask_peer(peer: "Peer", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
+    from turncue.smart_turn import SCORE_POINT_S
+
+    pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9] + [clip.end] * bool(clip.spans)
+    scores = {start: peer.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
+    return scores, peer.stream().push(samples)

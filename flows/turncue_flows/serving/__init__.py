@@ -1,0 +1,1 @@
+"""The detector behind WebSocket and HTTP, on Ray Serve."""

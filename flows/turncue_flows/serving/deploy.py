@@ -1,0 +1,72 @@
+"""Puts a model behind Ray Serve, for as long as the caller wants it there."""
+
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from turncue import Detector, TurncueError, bundle
+from turncue_flows import cluster, registry
+from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.serving.protocol import MAX_STREAMS
+from turncue_flows.workdir import Workdir
+
+_APPLICATION = "turncue"
+
+
+def _replica_app(ref: str, model: str) -> Any:
+    stop_usage_reports()
+    from turncue_flows.serving.app import build_app
+
+    return build_app(Detector.load(ref), model)
+
+
+def application(ref: str, model: str) -> Any:
+    """Inference runs in the replica that holds the socket: a call between replicas costs more than a step."""
+    from ray import serve
+
+    @serve.deployment(
+        name="detector",
+        # Each open socket counts as a request. The headroom lets the app itself say that it is full.
+        max_ongoing_requests=2 * MAX_STREAMS,
+        logging_config={"enable_access_log": False},
+    )
+    @serve.ingress()
+    class Replica:
+        def __serve_build_asgi_app__(self) -> Any:
+            return _replica_app(ref, model)
+
+    return Replica.bind()  # type: ignore[attr-defined]
+
+
+def _check_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise TurncueError(f"cannot listen on {host}:{port}: {str(error.strerror).split(' (')[0].lower()}") from None
+
+
+@contextmanager
+def serving(ref: str | None, host: str, port: int, workdir: Workdir) -> Iterator[str]:
+    """Yields the model's name once it answers."""
+    with ExitStack() as stack:
+        entry = None
+        if ref and ref.startswith("models:"):
+            # An alias may move. A replica that restarts must still load the version that we announced.
+            entry = registry.find_version(client := registry.connect(workdir), ref)
+            ref = f"models:/{entry.name}/{entry.version}"
+        folder = bundle.resolve(ref)
+        model = bundle.read_manifest(folder).name if entry is None else str(ref)
+        _check_free(host, port)
+        workdir.create()
+        stack.enter_context(cluster.connected(workdir.log))
+        from ray import serve
+
+        cluster.send_logs_to(workdir.log)
+        serve.start(http_options={"host": host, "port": port})
+        serve.run(application(str(folder) if cluster.is_embedded() else ref or bundle.BUNDLED, model), name=_APPLICATION)
+        if not cluster.is_embedded():
+            stack.callback(serve.delete, _APPLICATION)
+        if entry is not None:
+            stack.enter_context(registry.announced_as_served(client, entry.name, str(entry.version)))
+        yield model

@@ -1,0 +1,50 @@
+"""Writes a synthetic corpus on Ray Data, five minutes to a shard."""
+
+import math
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from turncue.corpus.schema import write_rows
+from turncue.errors import TurncueError
+from turncue.synthesis.speak import synthesise
+from turncue.synthesis.texts import Texts, read_texts
+from turncue.synthesis.voices import load_voice
+from turncue_flows import cluster
+from turncue_flows.shards import map_shards
+from turncue_flows.stages.base import fingerprint
+from turncue_flows.workdir import Workdir
+
+_SHARD_MINUTES = 5
+
+
+@cache
+def _texts(paths: tuple[Path, ...]) -> Texts:
+    return read_texts(paths)
+
+
+def _write_shard(voices: list[str], texts: tuple[Path, ...], minutes: float, seed: str, path: Path) -> int:
+    rows = list(synthesise(voices, _texts(texts), 60 * minutes, seed))
+    write_rows(rows, path)
+    return len(rows)
+
+
+def write_corpus(folder: Path, voices: Sequence[str], texts: Sequence[Path], minutes: float, seed: int, workdir: Workdir) -> int:
+    """Returns the number of rows. The same command carries on where an interrupted one stopped."""
+    folder, paths = folder.absolute(), tuple(path.absolute() for path in texts)
+    names = [str(Path(voice).absolute()) if voice.endswith(".bin") else voice for voice in voices]
+    receipts = folder / f".{fingerprint([names, paths, minutes, seed])}"
+    if folder.exists() and not receipts.exists() and any(folder.iterdir()):
+        raise TurncueError(f"{folder}: is not empty")
+    _texts(paths)
+    for name in names:
+        load_voice(name)
+    folder.mkdir(parents=True, exist_ok=True)
+    workdir.create()
+    sizes = [min(_SHARD_MINUTES, minutes - done) for done in range(0, math.ceil(minutes), _SHARD_MINUTES)]
+    tasks = [
+        partial(_write_shard, names, paths, size, f"{seed}.{index}", folder / f"{index:05d}.parquet")
+        for index, size in enumerate(sizes)
+    ]
+    with cluster.connected(workdir.log):
+        return sum(map_shards("synth", tasks, receipts, workdir.log, None))
