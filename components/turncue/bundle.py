@@ -28,14 +28,18 @@ class Manifest(Config):
     data_hash: str | None = None
     code_version: str | None = None
     thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
-    metrics: dict[str, Any] = {}
+    metrics: dict[str, Any] = Field(default_factory=dict)
     files: dict[Literal["weights.safetensors", "step.onnx"], str] = Field(description="The SHA-256 of each.")
     state: list[StateSpec]
     architecture: Architecture
 
     @property
+    def weights_digest(self) -> str:
+        return self.files["weights.safetensors"]
+
+    @property
     def name(self) -> str:
-        return f"{self.recipe or self.kind}-{self.files['weights.safetensors'][:8]}"
+        return f"{self.recipe or self.kind}-{self.weights_digest[:8]}"
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
@@ -63,7 +67,9 @@ def read_manifest(folder: Path) -> Manifest:
     """Checks the whole bundle, so that a damaged one is refused by name before it can give a wrong answer."""
     path = folder / MANIFEST
     if not path.is_file():
-        raise TurncueError(f"{folder}: " + (f"not a bundle, as it has no {MANIFEST}" if folder.exists() else "no such model"))
+        raise TurncueError(
+            f"{folder}: " + (f"not a bundle, as it has no {MANIFEST}" if folder.exists() else "no such model")
+        )
     try:
         fields = json.loads(path.read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:

@@ -17,4 +17,4 @@ def to_samples(seconds: float, rate: int = SAMPLE_RATE) -> int:
 
 def step_ends(steps: int) -> NDArray[np.float64]:
     """The time at which each step has been heard whole."""
-    return np.arange(1, steps + 1) * STEP_S
+    return np.arange(1, steps + 1, dtype=np.float64) * STEP_S

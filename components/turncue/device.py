@@ -42,7 +42,11 @@ class Device:
         return torch.float32 if precision == "fp32" else torch.bfloat16
 
 
-DEVICES = {"cuda": Device("cuda", "nccl", "GPU"), "npu": Device("npu", "hccl", "NPU"), "cpu": Device("cpu", "gloo", None)}
+DEVICES = {
+    "cuda": Device("cuda", "nccl", "GPU"),
+    "npu": Device("npu", "hccl", "NPU"),
+    "cpu": Device("cpu", "gloo", None),
+}
 
 
 def choose_for_cluster(name: DeviceName, resources: dict[str, float]) -> Device:

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -31,7 +31,9 @@ ModelOption = Annotated[
 ]
 WorkdirOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Holds data and registry. Default: .turncue")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-EagernessOption = Annotated[Eagerness, typer.Option(case_sensitive=False, help="Higher answers sooner, and cuts in more.")]
+EagernessOption = Annotated[
+    Eagerness, typer.Option(case_sensitive=False, help="Higher answers sooner, and cuts in more.")
+]
 
 
 @app.command(epilog="Example: turncue detect call.wav --channel 0 --playback 0-3.5,8-9")
@@ -55,9 +57,13 @@ def detect(
     for path in files:
         try:
             with open_file(path) as file:
-                for output in detect_file(detector, file, channel=channel, playback=spans, eagerness=eagerness, frames=frames):
+                for output in detect_file(
+                    detector, file, channel=channel, playback=spans, eagerness=eagerness, frames=frames
+                ):
                     fields = output.to_dict()
-                    print(json.dumps(fields | {"file": str(path)}) if as_json else f"{path} {tables.event_line(fields)}")
+                    print(
+                        json.dumps(fields | {"file": str(path)}) if as_json else f"{path} {tables.event_line(fields)}"
+                    )
         except TurncueError as error:
             failed = True
             console.say(f"turncue: {path}: {error}")
@@ -70,8 +76,11 @@ def run(
     data: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A folder, manifest or Parquet file. Repeatable.")
     ] = None,
-    overrides: Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change the recipe.")
+    ] = None,
     until: Annotated[str, typer.Option(metavar="STAGE", help="Stop after this stage.")] = "register",
+    receipt: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result here.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -83,10 +92,61 @@ def run(
     from turncue_flows.run import run_recipe
 
     result = run_recipe(chosen, folder, until)
+    if receipt:
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")
     if as_json:
         print(json.dumps(result))
     elif "bundle" in result:
-        print(f"Try it: turncue detect FILE --model models:/turncue/{result['version']}\nIts bundle: {result['bundle']}")
+        print(
+            f"Try it: turncue detect FILE --model models:/turncue/{result['version']}\nIts bundle: {result['bundle']}"
+        )
+
+
+@app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger")
+def evaluate(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Anything that `run --data` takes.")],
+    model: ModelOption = None,
+    split: Annotated[
+        Literal["train", "dev", "test"] | None, typer.Option(help="Leave out rows of other splits.")
+    ] = None,
+    eagerness: EagernessOption = "medium",
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn."""
+    require_extra("train", "turncue eval")
+    from turncue.evaluation.scoring import score
+    from turncue.streaming.detector import Detector
+
+    Workdir.choose(workdir)
+    with console.progress("eval") as advance:
+        report = score(
+            data,
+            Detector.load(model),
+            eagerness,
+            split,
+            on_bad_row=lambda bad: console.say(f"turncue: {bad.row}: {bad.cause}"),
+            on_progress=lambda done, total: advance(done, total, "batches"),
+        )
+    print(json.dumps(report) if as_json else tables.report_text(report))
+
+
+@app.command()
+def bench(
+    model: ModelOption = None,
+    seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Measure CPU cost beside Silero with Smart Turn, on the same audio."""
+    require_extra("train", "turncue bench")
+    from turncue.evaluation.speed import measure
+    from turncue.streaming.detector import Detector
+
+    Workdir.choose(workdir)
+    measures = measure(Detector.load(model), seconds)
+    print(json.dumps(measures) if as_json else tables.speed_text(measures))
 
 
 @app.command()

@@ -49,6 +49,7 @@ def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     environment = {"XDG_CACHE_HOME": str(cache), "HF_HOME": str(cache / "huggingface"), **os.environ} | {
         "HOME": str(scratch),
+        "TMPDIR": str(scratch),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "AWS_EC2_METADATA_DISABLED": "true",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",

@@ -81,7 +81,9 @@ class DeepSpeedEngine:
         with tempfile.TemporaryDirectory() as folder:
             # Every worker writes its share into a folder of its own, and Ray joins them.
             (Path(folder) / _TAG).mkdir()
-            self._engine.save_checkpoint(folder, _TAG, {"step": step}, save_latest=False, exclude_frozen_parameters=True)
+            self._engine.save_checkpoint(
+                folder, _TAG, {"step": step}, save_latest=False, exclude_frozen_parameters=True
+            )
             ray.train.report({"step": step}, checkpoint=ray.train.Checkpoint.from_directory(folder))
         # Until this returns, a worker that dies loses the checkpoint.
         ray.train.get_all_reported_checkpoints()

@@ -72,7 +72,10 @@ def fetch_model(ref: str) -> Path:
     source, tracking_uri = ref, None
     if not ref.startswith("s3:"):
         client = connect(Workdir.choose())
-        source, tracking_uri = find_version(client, ref).source if ref.startswith("models:") else ref, client.tracking_uri
+        source, tracking_uri = (
+            find_version(client, ref).source if ref.startswith("models:") else ref,
+            client.tracking_uri,
+        )
     with _errors_about(ref):
         return Path(_import_mlflow().artifacts.download_artifacts(source, dst_path=folder, tracking_uri=tracking_uri))
 
@@ -102,5 +105,9 @@ def announced_as_served(client: Any, name: str, version: str) -> Iterator[None]:
 
 
 def served_versions(client: Any) -> set[str]:
-    beats = [value.split() for tag, value in client.get_registered_model(MODEL_NAME).tags.items() if tag.startswith(_SERVING_TAG)]
+    beats = [
+        value.split()
+        for tag, value in client.get_registered_model(MODEL_NAME).tags.items()
+        if tag.startswith(_SERVING_TAG)
+    ]
     return {version for version, seen in beats if time.time() - float(seen) < 5 * _HEARTBEAT_S}

@@ -9,7 +9,7 @@ from typing import Any
 
 from turncue import bundle
 from turncue.corpus.sample import sample_corpus
-from turncue.corpus.sources import find_batches
+from turncue.corpus.sources import Batch, find_batches
 from turncue.device import Device, choose_for_cluster
 from turncue.errors import TurncueError
 from turncue_flows import cluster, console, shards
@@ -37,12 +37,17 @@ REGISTER = "register"
 class Run:
     """What the stages of one run share. Ray and MLflow start only when a stage asks for them."""
 
+    recipe: Recipe
+    batches: list[Batch]
+    start_bundle: Path | None
+    start_weights: str | None  # their digest
+
     def __init__(self, recipe: Recipe, workdir: Workdir, services: ExitStack) -> None:
         self.recipe, self.workdir, self._services = recipe, workdir, services
         self.results: dict[str, Result] = {}
         self.batches = find_batches(recipe.data.paths or [sample_corpus()])
         self.start_bundle = bundle.resolve(recipe.start_from) if recipe.start_from else None
-        self.start_weights = self.start_bundle and bundle.read_manifest(self.start_bundle).files["weights.safetensors"]
+        self.start_weights = bundle.read_manifest(self.start_bundle).weights_digest if self.start_bundle else None
         if recipe.label.teacher or recipe.evaluate.smart_turn:
             from turncue.smart_turn import model_file
 
@@ -69,14 +74,18 @@ class Run:
             )
         return device
 
-    def map_shards(self, context: Context, tasks: Sequence[Callable[[], Any]], resource: str | None = None) -> list[Any]:
+    def map_shards(
+        self, context: Context, tasks: Sequence[Callable[[], Any]], resource: str | None = None
+    ) -> list[Any]:
         self.connect()
         receipts = context.folder / "receipts"
         return shards.map_shards(context.name, tasks, receipts, self.workdir.log, self.recipe.data_workers, resource)
 
     @cached_property
     def tracker(self) -> Tracker:
-        settings = self.recipe.model_dump(mode="json", exclude={"data_workers": True, "compute": {"threads"}, "data": {"paths"}})
+        settings = self.recipe.model_dump(
+            mode="json", exclude={"data_workers": True, "compute": {"threads"}, "data": {"paths"}}
+        )
         settings["data_hash"] = self.results["version"].key
         patterns = str(settings["data"].pop("sources"))  # their `*` cannot be in the name of an MLflow parameter
         settings["data"]["sources"] = patterns

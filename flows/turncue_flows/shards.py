@@ -13,7 +13,12 @@ from turncue_flows.stages.base import write_json
 
 
 def map_shards(
-    title: str, tasks: Sequence[Callable[[], Any]], receipts: Path, log: Path, workers: int | None, resource: str | None = None
+    title: str,
+    tasks: Sequence[Callable[[], Any]],
+    receipts: Path,
+    log: Path,
+    workers: int | None,
+    resource: str | None = None,
 ) -> list[Any]:
     """What each task returned, as JSON. A task whose receipt is in `receipts` is not run again."""
     import ray.data
@@ -30,7 +35,9 @@ def map_shards(
     if items:
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        accelerator: dict[str, Any] = {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
+        accelerator: dict[str, Any] = (
+            {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
+        )
         pool = ray.data.TaskPoolStrategy(size=workers or cluster.parallelism())
         done = ray.data.from_items(items, override_num_blocks=len(items)).map(
             partial(_run, cloudpickle.loads), compute=pool, **accelerator

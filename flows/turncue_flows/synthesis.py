@@ -29,7 +29,9 @@ def _write_shard(voices: list[str], texts: tuple[Path, ...], minutes: float, see
     return len(rows)
 
 
-def write_corpus(folder: Path, voices: Sequence[str], texts: Sequence[Path], minutes: float, seed: int, workdir: Workdir) -> int:
+def write_corpus(
+    folder: Path, voices: Sequence[str], texts: Sequence[Path], minutes: float, seed: int, workdir: Workdir
+) -> int:
     """Returns the number of rows. The same command carries on where an interrupted one stopped."""
     folder, paths = folder.absolute(), tuple(path.absolute() for path in texts)
     names = [str(Path(voice).absolute()) if voice.endswith(".bin") else voice for voice in voices]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+_MAIN = ("cutoffs_at_300ms", "cutoffs_at_600ms", "cutoffs", "turns_ended", "mean_wait_s", "noise_accepted")
+
 
 def event_line(fields: dict[str, Any]) -> str:
     if fields["type"] == "frame":
@@ -10,3 +12,41 @@ def event_line(fields: dict[str, Any]) -> str:
     speech = f"turn {fields['turn']}, speech {fields['start']:.2f}-{fields['end']:.2f}"
     reason = f", {fields['reason']}" if "reason" in fields else ""
     return f"{fields['time']:8.2f}  {fields['type']:<14}{speech}, p {fields['probability']:.2f}{reason}"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _estimate(name: str, estimate: dict[str, float] | None) -> str:
+    if estimate is None:
+        return "-"
+    scale, places, unit = (1000, 0, "ms") if "_s_" in f"{name}_" else (100, 1, "%")
+    value, low, high = (f"{scale * estimate[key]:.{places}f}" for key in ("value", "low", "high"))
+    return f"{value} {unit} ({low} to {high})"
+
+
+def report_text(report: dict[str, Any]) -> str:
+    """Every figure overall, and the main ones for each slice."""
+    parts = []
+    for title, found in report.items():
+        systems = found["systems"]
+        names = dict.fromkeys(
+            name for figures in systems.values() for name in figures if title == "all" or name in _MAIN
+        )
+        rows = [
+            [name.replace("_s_", "_").removesuffix("_s"), *(_estimate(name, f.get(name)) for f in systems.values())]
+            for name in names
+        ]
+        counts = ", ".join(f"{count} {name}" for name, count in found["counts"].items())
+        parts.append(f"{title}: {counts}\n{_aligned([['', *systems], *rows])}")
+    return "\n\n".join(parts)
+
+
+def speed_text(measures: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [name, f"{m['turncue_ms']:.2f} ms", f"{m['peer_ms']:.2f} ms", f"{m['ratio']:.2f}"]
+        for name, m in measures.items()
+    ]
+    return _aligned([["", "turncue", "Silero + Smart Turn", "ratio"], *rows])

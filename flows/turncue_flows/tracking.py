@@ -55,7 +55,11 @@ class Tracker:
             self.client.create_experiment(MODEL_NAME, None if is_server else workdir.artifacts.as_uri())
             experiment = self.client.get_experiment_by_name(MODEL_NAME)
         found = self.client.search_runs([experiment.experiment_id], f"tags.identity = '{identity}'", max_results=1)
-        run = found[0] if found else self.client.create_run(experiment.experiment_id, tags={"identity": identity}, run_name=name)
+        run = (
+            found[0]
+            if found
+            else self.client.create_run(experiment.experiment_id, tags={"identity": identity}, run_name=name)
+        )
         self.run_id: str = run.info.run_id
         self._last_step: dict[str, int] = {}
         self.client.update_run(self.run_id, "RUNNING")
@@ -73,7 +77,9 @@ class Tracker:
             due = min(point["steps"], self._last_step[curve.stage] + max(1, point["steps"] // _CURVE_POINTS))
             if point["step"] > self._last_step[curve.stage] and (point["step"] >= due or "dev_loss" in point):
                 self._last_step[curve.stage] = point["step"]
-                values += [(f"{curve.stage}/{key}", point[key], point["step"]) for key in point.keys() - {"step", "steps"}]
+                values += [
+                    (f"{curve.stage}/{key}", point[key], point["step"]) for key in point.keys() - {"step", "steps"}
+                ]
         self._log(values)
         return points
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, TorchTrainer
+from ray.train.torch import TorchTrainer
 
 from turncue.device import Device
 from turncue.errors import TurncueError
@@ -22,6 +22,7 @@ from turncue.training.setups import Setup
 from turncue_flows import cluster, console
 from turncue_flows.deepspeed_engine import DeepSpeedEngine
 from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.rendezvous import torch_config
 from turncue_flows.stages.base import Context, Summary, write_json
 from turncue_flows.tracking import CURVE, Curve
 
@@ -41,12 +42,17 @@ class _Job:
 def _work(config: dict[str, _Job]) -> None:
     job, folder = config["job"], config["job"].trained.parent
     stop_usage_reports()
-    torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // ray.train.get_context().get_local_world_size()))
+    torch.set_num_threads(
+        job.compute.threads or max(1, cluster.cores() // ray.train.get_context().get_local_world_size())
+    )
     torch.manual_seed(job.seed)
     try:
         job.device.open()
         objective, train, dev = job.setup()
-        engine, loop = DeepSpeedEngine(objective, job.compute, job.schedule, job.device), Loop(job.schedule, train, dev, job.seed)
+        engine, loop = (
+            DeepSpeedEngine(objective, job.compute, job.schedule, job.device),
+            Loop(job.schedule, train, dev, job.seed),
+        )
         with (folder / CURVE if engine.rank == 0 else Path(os.devnull)).open("a", buffering=1) as curve:
             loop.run(engine, lambda point: print(json.dumps(point), file=curve))
     except (TurncueError, FloatingPointError) as error:
@@ -68,7 +74,7 @@ def fit(context: Context, setup: Callable[[], Setup], schedule: Schedule, device
     trainer = TorchTrainer(
         _work,
         train_loop_config={"job": _Job(setup, schedule, compute, device, run.recipe.seed, trained)},
-        torch_config=TorchConfig(backend=device.collectives),
+        torch_config=torch_config(device),
         scaling_config=ray.train.ScalingConfig(
             num_workers=compute.workers,
             use_gpu=device.resource == "GPU",
@@ -87,7 +93,9 @@ def fit(context: Context, setup: Callable[[], Setup], schedule: Schedule, device
         while not finished.done():
             wait([finished], timeout=2)
             if points := run.tracker.follow(curve):
-                advance(points[-1]["step"], points[-1]["steps"], f"loss {sum(p['loss'] for p in points) / len(points):.3f}")
+                advance(
+                    points[-1]["step"], points[-1]["steps"], f"loss {sum(p['loss'] for p in points) / len(points):.3f}"
+                )
     if error := finished.exception():
         with run.workdir.log.open("a") as log:
             print(error, file=log)

@@ -3,6 +3,7 @@
 import logging
 import shutil
 from pathlib import Path
+from typing import Any
 
 import yaml
 from filelock import FileLock
@@ -20,14 +21,23 @@ def add(dataset: Path, repository: Path, remote: str | None) -> tuple[Path, str]
     with FileLock(repository / "turncue.lock"):
         if not (repository / ".dvc").exists():
             (repository / ".dvc").mkdir()
-        settings = {
-            "core": {"no_scm": True, "analytics": False, "check_update": False, "site_cache_dir": str(repository / ".dvc/tmp")},
+        settings: dict[str, dict[str, Any]] = {
+            "core": {
+                "no_scm": True,
+                "analytics": False,
+                "check_update": False,
+                "site_cache_dir": str(repository / ".dvc/tmp"),
+            },
             "cache": {"type": "reflink,hardlink,copy"},
-            "remote": {"storage": {"url": remote if "://" in remote else str(Path(remote).absolute())}} if remote else {},
+            "remote": {"storage": {"url": remote if "://" in remote else str(Path(remote).absolute())}}
+            if remote
+            else {},
         }
         with Repo(str(repository), config=settings) as repo:
             with repo.config.edit() as stored:
-                stored["core"].update({name: settings["core"][name] for name in ("no_scm", "analytics", "check_update")})
+                stored["core"].update(
+                    {name: settings["core"][name] for name in ("no_scm", "analytics", "check_update")}
+                )
                 stored["remote"].update(settings["remote"])
             incoming = repository / "incoming"
             shutil.rmtree(incoming, ignore_errors=True)

@@ -1,6 +1,7 @@
-"""Audio files of any common format, as mono float samples."""
+"""Audio files of any common format, as samples."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,7 +9,7 @@ import av
 import numpy as np
 import soxr
 
-from turncue.audio.pcm import to_float
+from turncue.audio.pcm import to_float, to_int16
 from turncue.clock import SAMPLE_RATE, Samples
 from turncue.errors import TurncueError
 
@@ -27,18 +28,26 @@ def open_file(path: Path) -> BinaryIO:
         raise TurncueError((error.strerror or str(error)).lower()) from None
 
 
-def read_blocks(file: BinaryIO, channel: int | None = None) -> Iterator[tuple[Samples, int]]:
-    """Blocks of samples, each with the sample rate. Channels are averaged unless one is chosen, counting from 0."""
+def read_blocks(file: BinaryIO) -> tuple[int, int, Iterator[np.ndarray]]:
+    """The sample rate, the number of channels, and float blocks of (channels, samples)."""
+    blocks = _blocks(file)
+    first, rate = next(blocks)
+    return rate, len(first), chain([first], (block for block, _ in blocks))
+
+
+def _blocks(file: BinaryIO) -> Iterator[tuple[np.ndarray, int]]:
     empty = True
     try:
-        with av.open(file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore") as container:
+        with av.open(
+            file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore"
+        ) as container:
             if not container.streams.audio:
                 raise TurncueError("has no audio track")
             converter = av.AudioResampler(format="fltp", frame_size=_BLOCK_SAMPLES)
             for frame in _frames(container):
                 for block in converter.resample(frame):
                     empty = False
-                    yield _mono(block.to_ndarray(), channel), block.sample_rate
+                    yield block.to_ndarray(), block.sample_rate
     except TurncueError:
         raise
     except (av.FFmpegError, ValueError, OSError) as error:
@@ -63,27 +72,27 @@ def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame | 
     yield None
 
 
-def _mono(channels: np.ndarray, channel: int | None) -> Samples:
+def mono(channels: np.ndarray, channel: int | None) -> Samples:
+    """One channel, counting from 0, or else the mean of all."""
     if channel is not None and not 0 <= channel < len(channels):
         raise TurncueError(f"has no channel {channel}: it has {len(channels)}, counted from 0")
-    return to_float(channels.mean(axis=0) if channel is None else channels[channel])
+    chosen = channels if channel is None else channels[channel : channel + 1]
+    return sum(map(to_float, chosen[1:]), to_float(chosen[0])) / np.float32(len(chosen))
 
 
-def read_clip(
-    file: BinaryIO, max_s: float, channel: int | None = None, start_s: float = 0, end_s: float | None = None
-) -> tuple[Samples, int]:
-    """A part of the file at 16 kHz, and the file's own sample rate."""
-    kept: list[Samples] = []
-    heard = size = 0
-    for block, rate in read_blocks(file, channel):
-        last = None if end_s is None else max(0, round(end_s * rate) - heard)
-        kept.append(block[max(0, round(start_s * rate) - heard) : last].copy())
-        heard, size = heard + len(block), size + len(kept[-1])
-        if size > max_s * rate:
-            raise TurncueError(f"longer than {max_s:g} s; give its turns as rows with start and end")
-        if end_s is not None and heard >= end_s * rate:
-            break
-    if not size or (end_s or 0) > heard / rate + 0.1:
-        raise TurncueError(f"start and end lie outside the audio, which lasts {heard / rate:.2f} s")
-    samples = np.concatenate(kept)
-    return samples if rate == SAMPLE_RATE else soxr.resample(samples, rate, SAMPLE_RATE), rate
+def at_model_rate(blocks: Iterable[np.ndarray], rate: int, channels: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, channels)
+    for block in blocks:
+        yield resampler.resample_chunk(np.ascontiguousarray(block.T)).T
+    yield resampler.resample_chunk(np.zeros((0, channels), np.float32), last=True).T
+
+
+def read_recording(file: BinaryIO, max_s: float) -> tuple[np.ndarray, int]:
+    """The whole file as int16 (channels, samples) at 16 kHz, and its own sample rate."""
+    rate, channels, blocks = read_blocks(file)
+    kept, size = [], 0
+    for block in blocks if rate == SAMPLE_RATE else at_model_rate(blocks, rate, channels):
+        kept.append(to_int16(np.array([to_float(channel) for channel in block])))
+        if (size := size + block.shape[1]) > max_s * SAMPLE_RATE:
+            raise TurncueError(f"longer than {max_s / 3600:g} hours")
+    return np.concatenate(kept, axis=1), rate

@@ -13,7 +13,7 @@ Chunk = np.ndarray | bytes | bytearray | memoryview
 
 # Lossy codecs and gain stages overshoot 1.0; anything past this is on another scale.
 MAX_FLOAT_SAMPLE = 8.0
-_WIRE_TYPES = {"pcm16": np.dtype("<i2"), "mulaw": np.dtype("u1"), "float32": np.dtype("<f4")}
+_WIRE_TYPES: dict[str, np.dtype] = {"pcm16": np.dtype("<i2"), "mulaw": np.dtype("u1"), "float32": np.dtype("<f4")}
 _INT16_SCALE = np.float32(1 / 32768)
 
 

@@ -32,10 +32,14 @@ class StepResampler:
         self.history = 0 if rate == SAMPLE_RATE else 2 * math.ceil(_DELAY_S * rate)
         blocks = math.gcd(self.step_samples, _MAX_BLOCKS)
         inputs = self.step_samples // blocks
-        self._windows = sliding_window_view(np.arange(self.history + self.step_samples), self.history + inputs)[::inputs]
+        self._windows = sliding_window_view(np.arange(self.history + self.step_samples), self.history + inputs)[
+            ::inputs
+        ]
         lag = self.history / 2 + np.arange(STEP_SAMPLES // blocks) * rate / SAMPLE_RATE - self._windows[0][:, None]
         reach = np.clip(1 - (2 * lag / max(1, self.history)) ** 2, 0, None)
-        taps = np.sinc(lag * _PASSBAND * min(1, SAMPLE_RATE / rate)) * np.i0(_KAISER_BETA * np.sqrt(reach)) * (reach > 0)
+        taps = (
+            np.sinc(lag * _PASSBAND * min(1, SAMPLE_RATE / rate)) * np.i0(_KAISER_BETA * np.sqrt(reach)) * (reach > 0)
+        )
         self._taps = (taps / taps.sum(axis=0)).astype(np.float32)
 
     def __call__(self, samples: Samples) -> Samples:

@@ -34,7 +34,8 @@ def merge(spans: Iterable[Span], gap_s: float) -> list[Span]:
 
 
 def within(times: NDArray[np.float64], spans: Iterable[Span]) -> NDArray[np.bool_]:
+    """Which of the ascending `times` lie after the start of a span, and not after its end."""
     inside = np.zeros(len(times), bool)
     for start, end in spans:
-        inside |= (times > start) & (times <= end)
+        inside[times.searchsorted(start, "right") : times.searchsorted(end, "right")] = True
     return inside

@@ -1,28 +1,30 @@
 """Users' records into validated rows, with the cause for each that cannot be one."""
 
 import io
-import json
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from pathlib import Path
 
+import numpy as np
 import soundfile
 from pydantic import ValidationError
 
-from turncue.audio.files import open_file, read_clip
+from turncue.audio.files import mono, open_file, read_recording
 from turncue.audio.pcm import to_int16
-from turncue.clock import SAMPLE_RATE, Samples
+from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
+from turncue.corpus import calls, cells
 from turncue.corpus.manifests import Fields
 from turncue.corpus.rules import DataConfig
-from turncue.corpus.schema import MAX_CLIP_S, Audio, Label, Row
+from turncue.corpus.schema import MAX_CLIP_S, MAX_RECORDING_S, TIME_SLACK_S, Audio, Row, intervals
 from turncue.corpus.sources import Batch, Record, audio_path
 from turncue.errors import TurncueError, describe
 
 _MIN_CLIP_S = 0.02
-_NO_LANGUAGE = "zxx"
-_BLANKS = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"})
-_SPLITS = {"training": "train", "validation": "dev", "valid": "dev", "val": "dev", "development": "dev", "eval": "test"}
+_BEFORE_TURN_S, _AFTER_TURN_S = 0.3, 0.8
+_DESCRIBES_A_CLIP = frozenset({"channel", "label", "speech", "words", "silence_spans", "text"})
+
+Recording = tuple[np.ndarray, int]
 
 
 @dataclass(frozen=True)
@@ -32,105 +34,101 @@ class BadRow:
 
 
 def ingest(batch: Batch, config: DataConfig) -> Iterator[Row | BadRow]:
+    # Rows that are parts of one long file usually follow each other, and it is decoded once for them all.
+    read = lru_cache(maxsize=1)(_read)
     for record in batch.records():
         try:
-            yield _row(record, batch, config)
+            yield from list(_rows(record, batch, config, read))
         except TurncueError as error:
             yield BadRow(record.origin, str(error))
         except ValidationError as error:
             yield BadRow(record.origin, describe(error))
 
 
-def _row(record: Record, batch: Batch, config: DataConfig) -> Row:
+def _read(audio: Path | bytes) -> Recording:
+    with open_file(audio) if isinstance(audio, Path) else io.BytesIO(audio) as file:
+        return read_recording(file, MAX_RECORDING_S)
+
+
+def _rows(record: Record, batch: Batch, config: DataConfig, read: Callable[[Path | bytes], Recording]) -> Iterator[Row]:
     if isinstance(record.fields, str):
         raise TurncueError(record.fields)
-    fields = _without_blanks(record.fields)
-    names = {name: str(fields[name]) for name in ("id", "text", "speaker", "recording", "language") if name in fields}
+    fields = cells.cleaned(record.fields)
     # Other corpora use `source` for other things, so it counts only in rows that turncue wrote.
     source = str(fields.get("source", batch.source)) if "label_by" in fields else batch.source
-    label, label_by = _label(fields, config.rule(source).role)
-    samples, rate, file_name = _audio(fields, batch)
+    labelled = cells.label(fields, config.rule(source).role)
+    audio, file_name = _audio_of(fields, batch.folder)
+    try:
+        channels, rate = read(audio)
+    except TurncueError as error:
+        raise TurncueError(f"{file_name or 'audio'}: {error}") from None
+    channels = _wanted_part(channels, fields)
+    known = {"id": record.name, "recording": file_name, "source": source, "split": cells.split(fields)}
+    known |= {name: str(fields[name]) for name in ("id", "text", "speaker", "recording", "language") if name in fields}
+    common = known | {"sample_rate": cells.number(fields, "sample_rate") or rate}
+
+    if len(channels) == 2 and not labelled and not _DESCRIBES_A_CLIP & fields.keys():
+        user = mono(channels, config.user_channel)
+        if sides := calls.sides_of(user, mono(channels, 1 - config.user_channel)):
+            yield from _call_rows(user, *sides, common | {"recording": known["recording"] or known["id"]})
+            return
+    channel = cells.number(fields, "channel")
+    clip = _clip(mono(channels, None if channel is None else int(channel)))
+    timed = {name: cells.listing(fields, name) for name in ("words", "speech", "playback")}
+    timed |= cells.from_silences(fields, clip["duration"]) if "silence_spans" in fields else {}
+    yield Row.model_validate(common | clip | timed | labelled | {"intent_time": cells.number(fields, "intent_time")})
+
+
+def _audio_of(fields: Fields, folder: Path) -> tuple[Path | bytes, str | None]:
+    """The audio, and its name if it is a file."""
+    cell = fields.get("audio")
+    if isinstance(embedded := cell.get("bytes") if isinstance(cell, dict) else cell, bytes):
+        return embedded, None
+    if isinstance(cell, dict) and cell.get("array") and cell.get("sampling_rate"):
+        file = io.BytesIO()
+        soundfile.write(file, np.asarray(cell["array"], np.float32), cell["sampling_rate"], "FLOAT", format="WAV")
+        return file.getvalue(), None
+    if (path := audio_path(cell, folder)) is None:
+        raise TurncueError("names no audio")
+    return path, (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
+
+def _wanted_part(channels: np.ndarray, fields: Fields) -> np.ndarray:
+    start, end, length_s = cells.number(fields, "start"), cells.number(fields, "end"), channels.shape[1] / SAMPLE_RATE
+    if start is not None and end is None and (duration := cells.number(fields, "duration")):
+        end = start + duration
+    start = start or 0
+    if end is not None and end <= start:
+        raise TurncueError(f"end {end:g} is not after start {start:g}")
+    if start >= length_s or (end or 0) > length_s + TIME_SLACK_S:
+        raise TurncueError(f"start and end lie outside the audio, which lasts {length_s:.2f} s")
+    return channels[:, to_samples(start) : to_samples(end or length_s)]
+
+
+def _clip(samples: Samples) -> Fields:
+    duration = len(samples) / SAMPLE_RATE
+    if duration < _MIN_CLIP_S:
+        raise TurncueError(f"shorter than {_MIN_CLIP_S} s")
+    if duration > MAX_CLIP_S:
+        raise TurncueError(
+            f"a turn of over {MAX_CLIP_S} s; give its turns as rows with start and end, or each side on its own channel"
+        )
     flac = io.BytesIO()
     soundfile.write(flac, to_int16(samples), SAMPLE_RATE, format="FLAC", compression_level=0.2)
-    return Row.model_validate(
-        {"id": record.name, "recording": file_name, **names}
-        | {name: _list(name, fields.get(name)) for name in ("words", "speech", "playback")}
-        | {
-            "audio": Audio(bytes=flac.getvalue()),
-            "duration": len(samples) / SAMPLE_RATE,
-            "sample_rate": _number("sample_rate", fields) or rate,
-            "intent_time": _number("intent_time", fields),
-            "label": label,
-            "label_by": label_by,
-            "source": source,
-            "split": _SPLITS.get(split := _word(fields.get("split")) or "", split) or None,
+    return {"audio": Audio(bytes=flac.getvalue()), "duration": duration}
+
+
+def _call_rows(user: Samples, spoken: list[Span], playback: list[Span], common: Fields) -> Iterator[Row]:
+    """One row for each of the user's turns, holding none of the user's other speech."""
+    for turn in calls.turns_of(spoken, playback):
+        onset, finish = turn.spans[0][0], turn.spans[-1][1]
+        first = max([0, onset - _BEFORE_TURN_S, *(end for _, end in spoken if end <= onset)])
+        last = min(
+            [len(user) / SAMPLE_RATE, finish + _AFTER_TURN_S, *(start for start, _ in spoken if start >= finish)]
+        )
+        timed = {
+            name: intervals((max(a, first) - first, min(b, last) - first) for a, b in spans if a < last and b > first)
+            for name, spans in (("speech", turn.spans), ("playback", playback))
         }
-    )
-
-
-def _without_blanks(fields: Fields) -> Fields:
-    stripped = {name: value.strip() if isinstance(value, str) else value for name, value in fields.items()}
-    return {
-        name: value
-        for name, value in stripped.items()
-        # "None" is something that a caller may say.
-        if value is not None and value == value and value != ""
-        if name == "text" or not isinstance(value, str) or value.lower() not in _BLANKS
-    }
-
-
-def _word(value: Any) -> str | None:
-    return None if value is None else re.sub(r"[\s-]+", "_", str(value).lower())
-
-
-def _label(fields: Fields, role: str | None) -> tuple[Label | None, str | None]:
-    given = _word(fields.get("label"))
-    if role:
-        return Label(role), "rule"
-    if given in list(Label):
-        return Label(given), _word(fields.get("label_by")) or "people"
-    if _word(fields.get("language")) == _NO_LANGUAGE:
-        return Label.NOISE, "rule"
-    if given is not None:
-        raise TurncueError(f"label {fields['label']!r} is not one of {', '.join(Label)}")
-    return None, None
-
-
-def _number(name: str, fields: Fields) -> float | None:
-    if name not in fields:
-        return None
-    text = str(fields[name])
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-        raise TurncueError(f"{name} {text!r} is ambiguous; write it with a decimal point and no thousands separator")
-    if not re.fullmatch(r"\+?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
-        raise TurncueError(f"{name} {text!r} is not a number of 0 or more")
-    return float(text.replace(",", "."))
-
-
-def _list(name: str, value: Any) -> Any:
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except json.JSONDecodeError:
-        raise TurncueError(f"{name} must be a JSON list, such as [[0.2, 1.4], [1.9, 3.0]]") from None
-
-
-def _audio(fields: Fields, batch: Batch) -> tuple[Samples, int, str | None]:
-    start, end, channel = (_number(name, fields) for name in ("start", "end", "channel"))
-    if start is not None and end is None and (duration := _number("duration", fields)):
-        end = start + duration
-    if end is not None and end <= (start or 0):
-        raise TurncueError(f"end {end:g} is not after start {start or 0:g}")
-    cell = fields.get("audio")
-    embedded = cell.get("bytes") if isinstance(cell, dict) else cell
-    path = None if isinstance(embedded, bytes) else audio_path(cell, batch.folder)
-    if path is None and not isinstance(embedded, bytes):
-        raise TurncueError("names no audio")
-    name = path and (path.relative_to(batch.folder) if path.is_relative_to(batch.folder) else path).as_posix()
-    try:
-        with open_file(path) if path else io.BytesIO(embedded or b"") as file:
-            samples, rate = read_clip(file, MAX_CLIP_S, None if channel is None else int(channel), start or 0, end)
-        if len(samples) < _MIN_CLIP_S * SAMPLE_RATE:
-            raise TurncueError(f"shorter than {_MIN_CLIP_S} s")
-    except TurncueError as error:
-        raise TurncueError(f"{name or 'audio'}: {error}") from None
-    return samples, rate, name
+        described = {"id": f"{common['id']}@{onset:.2f}", "label": turn.label, "label_by": "rule"}
+        yield Row.model_validate(common | _clip(user[to_samples(first) : to_samples(last)]) | timed | described)

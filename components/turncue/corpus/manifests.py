@@ -10,19 +10,21 @@ from typing import Any, TextIO
 
 from turncue.errors import TurncueError
 
-SUFFIXES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".json"})
+SUFFIXES = frozenset({".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".list"})
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50
 _NAMES = {
     "audio": "audio audio_filepath audio_path audio_file file_name filename file file_path filepath path wav",
-    "text": "text sentence transcript transcription",
+    "text": "text sentence transcript transcription txt",
     "speaker": "speaker speaker_id client_id",
     "recording": "recording recording_id source_id",
     "language": "language lang locale",
     "start": "start offset start_time",
     "end": "end end_time",
 }
-_PLAIN_NAMES = "id label label_by split source channel duration sample_rate words speech playback intent_time"
+_PLAIN_NAMES = (
+    "id label label_by split source channel duration sample_rate words speech playback intent_time silence_spans"
+)
 
 Fields = dict[str, Any]
 
@@ -34,7 +36,9 @@ def _normalised(name: str) -> str:
 def known_columns(names: Iterable[str]) -> dict[str, str]:
     """For each field that the columns supply, the column that supplies it. Earlier aliases win."""
     given = {_normalised(name): name for name in names}
-    aliases = {field: names.split() for field, names in _NAMES.items()} | {name: [name] for name in _PLAIN_NAMES.split()}
+    aliases = {field: names.split() for field, names in _NAMES.items()} | {
+        name: [name] for name in _PLAIN_NAMES.split()
+    }
     found = {field: [given[alias] for alias in names if alias in given] for field, names in aliases.items()}
     return {field: columns[0] for field, columns in found.items() if columns}
 

@@ -17,10 +17,10 @@ from turncue.config import Config
 from turncue.errors import TurncueError
 
 FORMAT_VERSION = 1
-MAX_CLIP_S = 600
+MAX_CLIP_S, MAX_RECORDING_S = 600, 7200
 MIN_PAUSE_S = 0.1
 # Times written by other tools are rounded, so they may pass the end of the audio by a little.
-_TIME_SLACK_S = 0.1
+TIME_SLACK_S = 0.1
 _VERSION_KEY = b"turncue.dataset_version"
 
 Split = Literal["train", "dev", "test"]
@@ -93,7 +93,7 @@ class Row(Config):
     def _times_fit_the_audio(self) -> Self:
         for name in ("words", "speech", "playback"):
             intervals = getattr(self, name) or []
-            if any(interval.end > self.duration + _TIME_SLACK_S for interval in intervals):
+            if any(interval.end > self.duration + TIME_SLACK_S for interval in intervals):
                 raise ValueError(f"{name} runs past the end of the audio ({self.duration:.2f} s); times are in seconds")
             if name != "words" and any(second.start < first.end for first, second in pairwise(intervals)):
                 raise ValueError(f"{name} spans overlap or are out of order")
@@ -101,6 +101,11 @@ class Row(Config):
 
     def samples(self) -> Samples:
         return soundfile.read(io.BytesIO(self.audio.bytes), dtype="float32")[0]
+
+    @property
+    def begins_in_playback(self) -> bool:
+        onset = self.speech[0].start if self.speech else 0
+        return any(span.start <= onset < span.end for span in self.playback or [])
 
     @property
     def spans(self) -> list[Span]:

@@ -93,9 +93,11 @@ def _file(path: Path, source: str) -> list[Batch]:
                 batches = _parquet(path, source)
             elif suffix in manifests.SUFFIXES:
                 rows = manifests.read_manifest(path)
-                batches = _listed(source, path, (Record(f"{path} line {n}", f"{path.stem}-{n}", row) for n, row in rows))
+                batches = _listed(
+                    source, path, (Record(f"{path} line {n}", f"{path.stem}-{n}", row) for n, row in rows)
+                )
             else:
-                next(files.read_blocks(file))
+                files.read_blocks(file)
                 batches = _listed(source, path, [Record(str(path), path.stem, {"audio": path.name})])
         if not batches:
             raise TurncueError("has no rows")
@@ -133,7 +135,9 @@ def _folder(folder: Path) -> list[Batch]:
     mentioned = {file.resolve() for batch in batches for file in batch.files()}
     loose = [path for path in visible if path.suffix.lower() in files.SUFFIXES and path.resolve() not in mentioned]
     names = [path.relative_to(folder) for path in loose]
-    records = (Record(str(folder / name), name.with_suffix("").as_posix(), {"audio": name.as_posix()}) for name in names)
+    records = (
+        Record(str(folder / name), name.with_suffix("").as_posix(), {"audio": name.as_posix()}) for name in names
+    )
     batches += _listed(folder.name, folder, records)
     if not batches:
         raise TurncueError(f"{folder}: holds no audio or Parquet files")

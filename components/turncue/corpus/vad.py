@@ -12,6 +12,7 @@ from turncue.runtime import onnx_session, packaged_file
 
 _WINDOW, _CONTEXT = 512, 64
 _WINDOW_S = _WINDOW / SAMPLE_RATE
+_WINDOWS_AT_ONCE = 2048
 _SURE, _STILL = 0.5, 0.35
 _RANGE_DB, _MIN_RANGE_DB = 38, 12
 _MIN_GAP_S = 0.17  # the closure before a hard consonant can be nearly this long
@@ -31,7 +32,13 @@ def speech_spans(samples: Samples) -> list[Span]:
     padded = np.pad(samples, (_CONTEXT, -len(samples) % _WINDOW))
     windows = sliding_window_view(padded, _CONTEXT + _WINDOW)[::_WINDOW]
     nothing = np.zeros((1, 1, 128), np.float32)
-    scores = _silero().run(None, {"input": np.ascontiguousarray(windows), "h": nothing, "c": nothing})[0]
+    state, parts = {"h": nothing, "c": nothing}, []
+    for first in range(0, len(windows), _WINDOWS_AT_ONCE):
+        part, state["h"], state["c"] = _silero().run(
+            None, {"input": windows[first : first + _WINDOWS_AT_ONCE].copy()} | state
+        )
+        parts.append(part)
+    scores = np.concatenate(parts)
     found = [(a, b) for a, b in runs(scores > _STILL, 1) if scores[int(a) : int(b)].max() > _SURE]
     # Silero rises late, falls late and bridges short pauses, so look a little earlier and keep only what is audible.
     levels = levels_db(samples)
@@ -42,9 +49,10 @@ def speech_spans(samples: Samples) -> list[Span]:
     loud = np.percentile(levels[heard], 95)
     floor = np.clip(np.percentile(levels, 10) + 6, loud - _RANGE_DB, loud - _MIN_RANGE_DB)
     spans = merge(runs(heard & (levels > floor), LEVEL_FRAME_S), _MIN_GAP_S)
-    strengths = [np.percentile(levels[within(times, [span])], 75) for span in spans]
+    strengths = [np.percentile(levels[slice(*times.searchsorted(span))], 75) for span in spans]
+    faint = max(strengths, default=0) - _FAINT_DB
     return [
         (start, end)
         for (start, end), strength in zip(spans, strengths, strict=True)
-        if end - start >= _MIN_SPEECH_S and (end - start > _BRIEF_S or strength > max(strengths) - _FAINT_DB)
+        if end - start >= _MIN_SPEECH_S and (end - start > _BRIEF_S or strength > faint)
     ]

@@ -16,15 +16,19 @@ _ENDING_BELOW_END = 0.2
 _CUTOFFS_PER_SECOND = 0.1
 
 
-def calibrate(traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float]) -> dict[Eagerness, Policy]:
+def calibrate(
+    traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float]
+) -> dict[Eagerness, Policy]:
     """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it."""
     policies, turns = default_policies(), [trace for trace in traces if trace.clip.spans]
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
-            policies[eagerness].model_copy(update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet})
+            policies[eagerness].model_copy(
+                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet}
+            )
             for end, quiet in product(_ENDS, _MIN_SILENCES_S)
         ]
-        policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))  # noqa: B023
+        policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))
     return policies
 
 

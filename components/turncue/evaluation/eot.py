@@ -38,7 +38,10 @@ def model_decisions(pauses: Sequence[Pause]) -> np.ndarray:
     """When each policy would end each pause: (pauses, policies). A crossing latches, even if the score then falls."""
     thresholds, delays, timeouts = np.arange(101) / 100, np.arange(2, 11) / 10, np.arange(2, 8) / 2
     peaks = (np.maximum.accumulate(pause.scores) for pause in pauses)
-    fired = [np.append(p.times, np.inf)[np.searchsorted(peak, thresholds, "right")] for p, peak in zip(pauses, peaks, strict=True)]
+    fired = [
+        np.append(p.times, np.inf)[np.searchsorted(peak, thresholds, "right")]
+        for p, peak in zip(pauses, peaks, strict=True)
+    ]
     decided = np.minimum(np.maximum(np.array(fired)[:, :, None, None], delays[:, None]), timeouts)
     return decided.reshape(len(pauses), -1)
 
@@ -76,7 +79,8 @@ class Curve:
             return np.where(np.isfinite(best), best, np.nan)
 
         return {
-            f"cutoffs_at_{ms}ms": lowest(self.cutoffs, self.latency_s <= ms / 1000 + _SLACK) for ms in _LATENCY_BUDGETS_MS
+            f"cutoffs_at_{ms}ms": lowest(self.cutoffs, self.latency_s <= ms / 1000 + _SLACK)
+            for ms in _LATENCY_BUDGETS_MS
         } | {
             f"latency_s_at_{percent}pct": lowest(self.latency_s, self.cutoffs <= percent / 100 + _SLACK)
             for percent in _CUTOFF_BUDGETS_PERCENT

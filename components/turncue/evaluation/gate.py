@@ -14,12 +14,16 @@ def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
     if (wait_s := metrics.get("mean_wait_s", 0)) > gate.max_mean_wait_s:
         failures.append(f"its mean wait is {wait_s:.2f} s, and gate.max_mean_wait_s is {gate.max_mean_wait_s:g}")
     if (noise := metrics.get("noise_accepted", 0)) > gate.max_noise_accepted:
-        failures.append(f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}")
-    if _CUTOFFS not in metrics:  # the test split has no pauses inside turns
+        failures.append(
+            f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}"
+        )
+    if _CUTOFFS not in metrics[TIMER]:  # the test split has no pauses inside turns
         return failures
+    if _CUTOFFS not in metrics:
+        return [*failures, "it cannot answer within 300 ms at any threshold"]
     cutoffs, timer = metrics[_CUTOFFS], metrics[TIMER][_CUTOFFS]
     if gate.beat_silence_timer and cutoffs >= timer > 0:
         failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and a silence timer {timer:.1%}")
-    if BEFORE in metrics and cutoffs > (before := metrics[BEFORE][_CUTOFFS]) + gate.max_regression:
+    if cutoffs > (before := metrics.get(BEFORE, {}).get(_CUTOFFS, 1)) + gate.max_regression:
         failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and the model it started from {before:.1%}")
     return failures

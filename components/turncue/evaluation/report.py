@@ -77,7 +77,7 @@ def _pauses(traces: Sequence[Trace], system: str) -> Iterator[eot.Pause]:
 
 
 def _slices(clips: Sequence[Clip]) -> dict[str, list[int]]:
-    kinds = {
+    kinds: dict[str, list[Any]] = {
         "source": [clip.source for clip in clips],
         "language": [clip.spans and (clip.language or "unknown") for clip in clips],
         "sample_rate": [clip.spans and clip.sample_rate for clip in clips],

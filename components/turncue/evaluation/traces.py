@@ -63,14 +63,18 @@ class Trace:
         return [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])
 
     def endings(self, model: str, policy: Policy) -> list[Ending]:
-        return [(event.time, event.reason == "complete") for event in self.events(model, policy) if event.type == "turn_end"]
+        return [
+            (event.time, event.reason == "complete") for event in self.events(model, policy) if event.type == "turn_end"
+        ]
 
 
 def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None) -> Iterator[Trace]:
     """Each clip is followed by more of its own room tone, as a call would be."""
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
-        clips = [Clip(r.id, r.source, r.language, r.sample_rate, Label(str(r.label)), r.spans, r.duration) for r in batch]
+        clips = [
+            Clip(r.id, r.source, r.language, r.sample_rate, Label(str(r.label)), r.spans, r.duration) for r in batch
+        ]
         audio = [
             with_silence_until(np.random.default_rng(0), row.samples(), clip.end + TRAILING_S)
             for row, clip in zip(batch, clips, strict=True)
@@ -95,6 +99,8 @@ def _beliefs(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
 def _ask_peer(peer: "Peer", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
     from turncue.smart_turn import SCORE_POINT_S
 
-    pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9] + [clip.end] * bool(clip.spans)
+    pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9] + [clip.end] * bool(
+        clip.spans
+    )
     scores = {start: peer.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
     return scores, peer.stream().push(samples)

@@ -60,7 +60,9 @@ class ExactRotary(nn.Module):
     def forward(self, hidden: Tensor, position_ids: Tensor, layer_type: str | None = None) -> tuple[Tensor, Tensor]:
         index = self.layer_types.index(layer_type)
         angles = (position_ids[..., None] * self.speeds[index] % _FULL_CIRCLE).float() * (2 * math.pi / _FULL_CIRCLE)
-        return (angles.cos() * self.scales[index]).to(hidden.dtype), (angles.sin() * self.scales[index]).to(hidden.dtype)
+        return (angles.cos() * self.scales[index]).to(hidden.dtype), (angles.sin() * self.scales[index]).to(
+            hidden.dtype
+        )
 
 
 def check_supported(config: Any, window: int) -> None:

@@ -31,11 +31,13 @@ class LogMel(nn.Module):
         fourier = hann[:, None] * torch.cat([angles.cos(), angles.sin()], dim=1)
         # Centring the basis removes each frame's mean, and with it any DC offset.
         self.register_buffer("fourier", (fourier - fourier.mean(0)).float(), persistent=False)
-        self.register_buffer("filters", torch.from_numpy(mel_filters()).repeat(2, 1), persistent=False)
+        self.register_buffer("filters", torch.from_numpy(mel_filters() / _FLOOR).repeat(2, 1), persistent=False)
 
     def forward(self, audio: Tensor, memory: Memory | None = None) -> Tensor:
         """(batch, samples) to (batch, frames, bands)."""
         hops = (memory or Memory.empty(audio)).with_tail(self.STATE, audio.reshape(audio.shape[0], -1, _HOP), 2)
         frames = torch.cat([hops[:, :-2, 3 * _HOP - _WINDOW :], hops[:, 1:-1], hops[:, 2:]], dim=-1)
         spectrum = frames @ self.fourier
-        return torch.log((spectrum * spectrum) @ self.filters + _FLOOR) * (0.25 / math.log(10)) + 1
+        # In units of the floor, because ONNX's optimiser drops the addition of anything as small as the floor itself.
+        log_mels = torch.log((spectrum * spectrum) @ self.filters + 1)
+        return log_mels * (0.25 / math.log(10)) + (math.log10(_FLOOR) + 4) / 4

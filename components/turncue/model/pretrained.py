@@ -25,7 +25,9 @@ def _config_of(name: str) -> Any:
 def encoder_shape(config: EncoderConfig) -> EncoderShape:
     teacher = _config_of(config.teacher)
     if teacher.model_type != "whisper" or teacher.num_mel_bins != MEL_BANDS:
-        raise TurncueError(f"{config.teacher}: the encoder's teacher must be a Whisper model with {MEL_BANDS} mel bands")
+        raise TurncueError(
+            f"{config.teacher}: the encoder's teacher must be a Whisper model with {MEL_BANDS} mel bands"
+        )
     return EncoderShape(
         kind=config.kind,
         width=config.width or teacher.d_model,

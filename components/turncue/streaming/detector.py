@@ -26,7 +26,9 @@ class Detector:
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
         self.manifest, self._engine = manifest, engine
-        self._probes = np.array([[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64)
+        self._probes = np.array(
+            [[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64
+        )
         self._lock = threading.Lock()
         self._released: deque[int] = deque()
 

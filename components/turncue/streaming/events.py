@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-EventType = Literal["turn_start", "turn_ending", "turn_resumed", "turn_end", "turn_rejected", "backchannel", "interrupt"]
+EventType = Literal[
+    "turn_start", "turn_ending", "turn_resumed", "turn_end", "turn_rejected", "backchannel", "interrupt"
+]
 Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_addressed"]
 
 

@@ -74,7 +74,9 @@ class TurnMachine:
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, beliefs = self.policy, self._beliefs
-        insists = speaking and self._since(turn.start, policy.insist_s) and beliefs.p_not_addressed < _SURELY_NOT_ADDRESSED
+        insists = (
+            speaking and self._since(turn.start, policy.insist_s) and beliefs.p_not_addressed < _SURELY_NOT_ADDRESSED
+        )
         if beliefs.p_interrupt >= policy.interrupt or insists:
             return [self._interrupt()]
         if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):

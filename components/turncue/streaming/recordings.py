@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, pairwise
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
-import soxr
 
-from turncue.audio.files import read_blocks
+from turncue.audio.files import at_model_rate, mono, read_blocks
 from turncue.audio.resample import is_streamable
 from turncue.audio.spans import merge
 from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
@@ -32,19 +31,11 @@ def parse_playback(text: str) -> list[Span]:
 
 def read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
     """The sample rate, and the audio cut wherever playback changes."""
-    blocks = read_blocks(file, channel)
-    first, rate = next(blocks)
-    samples: Iterator[Samples] = chain([first], (block for block, _ in blocks))
+    rate, channels, blocks = read_blocks(file)
     if not is_streamable(rate):
-        samples, rate = _resampled(samples, rate), SAMPLE_RATE
+        blocks, rate = at_model_rate(blocks, rate, channels), SAMPLE_RATE
     edges = np.array([to_samples(edge, rate) for span in merge(playback, 0) for edge in span], np.int64)
-    return rate, _cut(samples, edges)
-
-
-def _resampled(blocks: Iterator[Samples], rate: int) -> Iterator[Samples]:
-    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1)
-    yield from map(resampler.resample_chunk, blocks)
-    yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
+    return rate, _cut((mono(block, channel) for block in blocks), edges)
 
 
 def _cut(blocks: Iterator[Samples], edges: np.ndarray) -> Iterator[Piece]:

@@ -62,7 +62,9 @@ def request(text: str, rng: Random) -> Script:
 def abandoned(text: str, rng: Random) -> Script:
     words = text.split()
     said = " ".join(words[: rng.randrange(1, max(2, len(words) - 1))])
-    return Script("abandoned", (Phrase(unfinished(f"{said.rstrip(',.?!')} {rng.choice(phrasebook.DANGLERS)}")),), Label.INCOMPLETE)
+    return Script(
+        "abandoned", (Phrase(unfinished(f"{said.rstrip(',.?!')} {rng.choice(phrasebook.DANGLERS)}")),), Label.INCOMPLETE
+    )
 
 
 def objection(text: str, rng: Random) -> Script:

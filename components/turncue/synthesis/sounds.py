@@ -26,7 +26,7 @@ def _knocks(rng: Generator) -> Samples:
     return np.concatenate([coloured_noise(rng, size, slope) * envelope for _ in range(rng.integers(1, 7))])
 
 
-def _gust(rng: Generator) -> Samples:
+def _gust(rng: Generator) -> np.ndarray:
     size = to_samples(rng.uniform(0.3, 2.5))
     return coloured_noise(rng, size, rng.uniform(-0.5, 2)) * np.hanning(size) ** rng.uniform(0.2, 2)
 

@@ -16,7 +16,9 @@ from turncue.synthesis.scripts import Phrase, Script, finished, unfinished
 _MAX_WORDS = 24
 _PAUSE_S = 0.2
 _MAX_HOLD_S = 2.0
-_FEEDBACK = frozenset({"yeah", "uh-huh", "um-hum", "right", "oh", "okay", "yes", "hm", "huh", "uh", "um", "wow", "sure"})
+_FEEDBACK = frozenset(
+    {"yeah", "uh-huh", "um-hum", "right", "oh", "okay", "yes", "hm", "huh", "uh", "um", "wow", "sure"}
+)
 # A turn that stops on one of these was cut off by the other speaker, not finished.
 _UNFINISHED = frozenset({"and", "but", "so", "or", "uh", "um", "the", "a", "to", "of", "because", "i", "know"})
 
@@ -79,7 +81,9 @@ def _stretches(side: int, row: dict[str, Any]) -> list[_Stretch]:
             stretches[-1].end = end
         else:
             stretches.append(_Stretch(side, start, end, [word]))
-    return [stretch for stretch in stretches if not _FEEDBACK.issuperset(stretch.words) or stretch.words[0] in ("uh", "um")]
+    return [
+        stretch for stretch in stretches if not _FEEDBACK.issuperset(stretch.words) or stretch.words[0] in ("uh", "um")
+    ]
 
 
 def _turns(sides: list[dict[str, Any]]) -> Iterator[Script]:

@@ -37,7 +37,9 @@ class Transcripts(Examples):
     def make(self, index: int, rng: Generator) -> Example:
         scene, steps = self._clips[index]
         audio = self._features.array(scene)[steps]
-        prompt, text = (self._tokenizer.encode(part, add_special_tokens=False) for part in (_PROMPT, self._texts[index]))
+        prompt, text = (
+            self._tokenizer.encode(part, add_special_tokens=False) for part in (_PROMPT, self._texts[index])
+        )
         tokens = torch.tensor(prompt + text + prompt)
         return {
             "features": torch.from_numpy(audio.reshape(FRAMES_PER_STEP * len(audio), -1).astype(np.float32)),

@@ -45,7 +45,10 @@ class Distillation(Objective):
         self._depths = readout_layers(len(teacher.layers), encoder.shape.readouts)
         # Whisper's states carry their absolute position, which a stream does not have. This term explains it.
         self.position_term = nn.Linear(teacher.config.d_model, encoder.shape.output_width, bias=False)
-        for layer in (self.position_term, *(readout[1] for readout in encoder.readouts.values())):
+        for layer in (
+            self.position_term,
+            *(layer for layer in encoder.readouts.modules() if isinstance(layer, nn.Linear)),
+        ):
             nn.init.zeros_(layer.weight)
         # A few of Whisper's dimensions are huge; standardised, they all count alike.
         states = self._teach(sample["mels"])[0].flatten(0, 1)

@@ -37,12 +37,16 @@ def retimed(
             shift += max(0.0, np.exp(rng.uniform(*np.log(_STRETCHED_S))) - pause) if stretched else 0
     start, end = spans[-1]
     shifted.append((start + shift, end + shift))
-    pieces.append((kept_from, end + min(trail_s, _kept_s(rng, gated) if gated or rng.random() < 0.5 else trail_s), shift))
+    pieces.append(
+        (kept_from, end + min(trail_s, _kept_s(rng, gated) if gated or rng.random() < 0.5 else trail_s), shift)
+    )
 
     size = to_samples(end + shift + trail_s)
     rebuilt = np.zeros(size, np.float32) if gated else room_tone(rng, samples, size).copy()
     for kept_from, kept_to, shift in pieces:
-        _fade_in_over(rebuilt[max(0, to_samples(kept_from + shift)) :], samples[to_samples(kept_from) : to_samples(kept_to)])
+        _fade_in_over(
+            rebuilt[max(0, to_samples(kept_from + shift)) :], samples[to_samples(kept_from) : to_samples(kept_to)]
+        )
     return rebuilt, shifted
 
 

@@ -40,11 +40,11 @@ class Surroundings:
 
     def room(self, rng: Generator) -> Samples:
         if self.rooms and rng.random() < 0.8:
-            return self.rooms[rng.integers(len(self.rooms))].samples()
+            return self.rooms[int(rng.integers(len(self.rooms)))].samples()
         return effects.synthetic_room(rng)
 
     def noise(self, rng: Generator) -> Row:
-        return self.noises[rng.integers(len(self.noises))]
+        return self.noises[int(rng.integers(len(self.noises)))]
 
     def background(self, rng: Generator, size: int) -> Samples:
         hiss = effects.coloured_noise(rng, size, rng.uniform(0, 2.2))
@@ -81,11 +81,15 @@ def _placed(
     speed = rng.uniform(*config.speed) if rng.random() < 0.6 else 1.0
     samples = row.samples() if speed == 1 else soxr.resample(row.samples(), SAMPLE_RATE * speed, SAMPLE_RATE, "LQ")
     lead_s = rng.uniform(0, 0.5) + (rng.uniform(0, 7) if rng.random() < 0.05 else 0)
-    playback = bool(row.playback) or rng.random() < (0.8 if row.label is Label.BACKCHANNEL else config.playback_share)
+    playback = row.begins_in_playback or rng.random() < (
+        0.8 if row.label is Label.BACKCHANNEL else config.playback_share
+    )
     if not row.label.is_speech:
         size = min(len(samples), to_samples(rng.uniform(0.5, 5)))
-        sound = samples[(start := rng.choice([0, rng.integers(len(samples) - size + 1)])) : start + size]
-        sound = sound * np.float32(10 ** (rng.uniform(-12, 3) / 20) / max(effects.rms(samples), np.abs(samples).max() / 8))
+        sound = samples[(start := rng.choice([0, int(rng.integers(len(samples) - size + 1))])) : start + size]
+        sound = sound * np.float32(
+            10 ** (rng.uniform(-12, 3) / 20) / max(effects.rms(samples), np.abs(samples).max() / 8)
+        )
         turn = Turn(row.label, [(at_s + lead_s, at_s + lead_s + size / SAMPLE_RATE)], [None], playback)
         return np.pad(sound, (to_samples(lead_s), to_samples(rng.uniform(0.3, 1)))), turn
 

@@ -80,7 +80,9 @@ def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
 
 def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
     tokenizer = AutoTokenizer.from_pretrained(lineage.config.backbone.name)
-    train, dev = (Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev"))
+    train, dev = (
+        Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev")
+    )
     if not len(train.lengths):
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
     lm = pretrained.load_language_model(lineage.config.backbone)

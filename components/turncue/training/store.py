@@ -15,7 +15,11 @@ def write_scenes(scenes: Iterable[tuple[np.ndarray, list[Turn]]], path: Path) ->
     timeline, steps = codec(), 0
     with pa.ipc.new_file(path, schema) as writer:
         for array, turns in scenes:
-            writer.write(pa.record_batch([[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)]], schema))
+            writer.write(
+                pa.record_batch(
+                    [[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)]], schema
+                )
+            )
             steps += len(array)
     return steps
 

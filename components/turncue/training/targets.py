@@ -29,7 +29,9 @@ class Targets:
     chance: np.ndarray
     weight: np.ndarray
 
-    def teach(self, where: np.ndarray, asked: int, answer: dict[State, float | np.ndarray], chance: float, weight: float = 1) -> None:
+    def teach(
+        self, where: np.ndarray, asked: int, answer: dict[State, float | np.ndarray], chance: float, weight: float = 1
+    ) -> None:
         self.answers[where, asked] = 0
         for state, share in answer.items():
             self.answers[where, asked, state] = np.broadcast_to(share, where.shape)[where]
@@ -73,7 +75,9 @@ def _teach_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.nda
         targets.teach(where, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, chance, weight=0.7)
 
 
-def _teach_completeness(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, teacher_weight: float) -> None:
+def _teach_completeness(
+    targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, teacher_weight: float
+) -> None:
     asked = probe(State.LISTEN)
     targets.teach(within(times, turn.spans), asked, {State.LISTEN: 1}, chance=0.2)
     resumes = [start for start, _ in turn.spans[1:]] + [np.inf]

@@ -45,7 +45,9 @@ class Service:
         with suppress(WebSocketDisconnect):
             try:
                 self._admit(socket)
-                stream = self._detector.stream(**protocol.StreamOptions.model_validate(dict(socket.query_params)).model_dump())
+                stream = self._detector.stream(
+                    **protocol.StreamOptions.model_validate(dict(socket.query_params)).model_dump()
+                )
             except (TurncueError, ValidationError, HTTPException) as error:
                 await socket.send_json(self._mistake(error))
                 await socket.close(_POLICY_VIOLATION)

@@ -14,29 +14,23 @@ from turncue_flows.workdir import Workdir
 _APPLICATION = "turncue"
 
 
-def _replica_app(ref: str, model: str) -> Any:
-    stop_usage_reports()
-    from turncue_flows.serving.app import build_app
-
-    return build_app(Detector.load(ref), model)
-
-
 def application(ref: str, model: str) -> Any:
     """Inference runs in the replica that holds the socket: a call between replicas costs more than a step."""
     from ray import serve
 
-    @serve.deployment(
+    def in_the_replica() -> Any:
+        stop_usage_reports()
+        from turncue_flows.serving.app import build_app
+
+        return build_app(Detector.load(ref), model)
+
+    return serve.deployment(
+        serve.ingress(in_the_replica)(),
         name="detector",
         # Each open socket counts as a request. The headroom lets the app itself say that it is full.
         max_ongoing_requests=2 * MAX_STREAMS,
         logging_config={"enable_access_log": False},
-    )
-    @serve.ingress()
-    class Replica:
-        def __serve_build_asgi_app__(self) -> Any:
-            return _replica_app(ref, model)
-
-    return Replica.bind()  # type: ignore[attr-defined]
+    ).bind()
 
 
 def _check_free(host: str, port: int) -> None:
@@ -64,7 +58,9 @@ def serving(ref: str | None, host: str, port: int, workdir: Workdir) -> Iterator
 
         cluster.send_logs_to(workdir.log)
         serve.start(http_options={"host": host, "port": port})
-        serve.run(application(str(folder) if cluster.is_embedded() else ref or bundle.BUNDLED, model), name=_APPLICATION)
+        serve.run(
+            application(str(folder) if cluster.is_embedded() else ref or bundle.BUNDLED, model), name=_APPLICATION
+        )
         if not cluster.is_embedded():
             stack.callback(serve.delete, _APPLICATION)
         if entry is not None:

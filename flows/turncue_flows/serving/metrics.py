@@ -14,7 +14,9 @@ class Metrics:
         streams.labels(model).set_function(lambda: detector.open_streams)
         self._events = Counter("turncue_events", "Events sent.", ["model", "type", "reason"], registry=registry)
         self._audio = Counter("turncue_audio_seconds", "Audio heard.", ["model"], registry=registry).labels(model)
-        self.client_errors = Counter("turncue_client_errors", "Mistakes by clients.", ["model"], registry=registry).labels(model)
+        self.client_errors = Counter(
+            "turncue_client_errors", "Mistakes by clients.", ["model"], registry=registry
+        ).labels(model)
         self._step = Histogram(
             "turncue_step_seconds", "Time of one batched step.", ["model"], registry=registry, buckets=_STEP_BUCKETS_S
         ).labels(model)

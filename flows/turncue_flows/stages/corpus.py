@@ -94,13 +94,18 @@ def _input_files(batches: Iterable[Batch]) -> list[Any]:
 
 def _ingest(context: Context) -> Summary:
     config, batches = context.run.recipe.data, context.run.batches
-    tasks = [partial(_ingest_batch, batch, config, context.folder / f"{index:05d}") for index, batch in enumerate(batches)]
+    tasks = [
+        partial(_ingest_batch, batch, config, context.folder / f"{index:05d}") for index, batch in enumerate(batches)
+    ]
     return _gathered(context, context.run.map_shards(context, tasks))
 
 
 def _label(context: Context) -> Summary:
     recipe, shards = context.run.recipe, sorted(context.inputs["ingest"].folder.glob("*.parquet"))
-    tasks = [partial(_label_shard, shard, recipe.label, recipe.data, context.folder / f"{index:05d}") for index, shard in enumerate(shards)]
+    tasks = [
+        partial(_label_shard, shard, recipe.label, recipe.data, context.folder / f"{index:05d}")
+        for index, shard in enumerate(shards)
+    ]
     return _gathered(context, context.run.map_shards(context, tasks))
 
 
@@ -131,6 +136,7 @@ INGEST = Stage(
         [batch.source for batch in run.batches],
         {pattern: rule.role for pattern, rule in run.recipe.data.sources.items()},
         run.recipe.data.max_bad_share,
+        run.recipe.data.user_channel,
     ],
     work=_ingest,
     describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{_bad_rows(done)}",

@@ -57,7 +57,9 @@ def _scenes(context: Context) -> Summary:
         else:
             copies, every = 1, max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
         paths = [context.folder / f"{shard.stem}-{copy}.arrow" for copy in range(copies)]
-        tasks += [partial(_compose_shard, shard, every, surroundings, recipe.scenes, recipe.seed, path) for path in paths]
+        tasks += [
+            partial(_compose_shard, shard, every, surroundings, recipe.scenes, recipe.seed, path) for path in paths
+        ]
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 
@@ -78,7 +80,11 @@ def _features(context: Context) -> Summary:
 SCENES = Stage(
     "scenes",
     needs=("version",),
-    settings=lambda run: [run.recipe.scenes, run.recipe.seed, {name: rule.copies for name, rule in run.recipe.data.sources.items()}],
+    settings=lambda run: [
+        run.recipe.scenes,
+        run.recipe.seed,
+        {name: rule.copies for name, rule in run.recipe.data.sources.items()},
+    ],
     work=_scenes,
     describe=lambda done: f"{done['hours']:.2f} h of augmented audio",
 )

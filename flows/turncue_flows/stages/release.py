@@ -41,7 +41,9 @@ def _export(context: Context) -> Summary:
 def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, path: Path) -> None:
     from turncue.evaluation.peer import Peer
 
-    rows = (row for index, row in enumerate(read_rows(shard)) if int(index * share) != int((index - 1) * share) or not index)
+    rows = (
+        row for index, row in enumerate(read_rows(shard)) if int(index * share) != int((index - 1) * share) or not index
+    )
     detectors = {name: Detector.load(folder) for name, folder in bundles.items()}
     path.write_bytes(pickle.dumps(list(trace(rows, detectors, Peer() if with_peer else None))))
 
@@ -100,7 +102,11 @@ def _describe_scores(done: Summary) -> str:
     line = f"ends {metrics.get('turns_ended', 0):.1%} of {metrics['counts']['ends']} test turns"
     line += f" after {metrics['mean_wait_s']:.2f} s on average" if "mean_wait_s" in metrics else ""
     if "cutoffs_at_300ms" in metrics:
-        others = [f"{name.replace('_', ' ')} {metrics[name]['cutoffs_at_300ms']:.1%}" for name in (BEFORE, TIMER, PEER) if name in metrics]
+        others = [
+            f"{name.replace('_', ' ')} {metrics[name]['cutoffs_at_300ms']:.1%}"
+            for name in (BEFORE, TIMER, PEER)
+            if "cutoffs_at_300ms" in metrics.get(name, {})
+        ]
         line += f"; false cut-offs at 300 ms {metrics['cutoffs_at_300ms']:.1%} ({', '.join(others)})"
     return line
 
@@ -109,13 +115,22 @@ def register(run: "Run") -> dict[str, Any]:
     """Not cached on disk, because only the registry can say whether it holds this model."""
     evaluated, client = run.results["evaluate"], run.tracker.client
     bundle, metrics = evaluated.folder / _BUNDLE, evaluated.summary["metrics"]
-    failures, identity = gate_failures(metrics, run.recipe.gate), fingerprint([digest(bundle / MANIFEST), run.recipe.gate])
+    failures, identity = (
+        gate_failures(metrics, run.recipe.gate),
+        fingerprint([digest(bundle / MANIFEST), run.recipe.gate]),
+    )
     known = client.search_model_versions(f"name = '{registry.MODEL_NAME}' and tags.identity = '{identity}'")
     entry = known[0] if known else _create_version(run, bundle, identity, failures)
     number, settled = str(entry.version), "outcome" in entry.tags
     outcome = entry.tags["outcome"] if settled else _set_aliases(client, number, failures)
-    aliases = [alias for alias, holder in client.get_registered_model(registry.MODEL_NAME).aliases.items() if str(holder) == number]
-    console.say(f"{'register':<9} [{'unchanged' if settled else 'new'}] {registry.MODEL_NAME} version {number}: {outcome}")
+    aliases = [
+        alias
+        for alias, holder in client.get_registered_model(registry.MODEL_NAME).aliases.items()
+        if str(holder) == number
+    ]
+    console.say(
+        f"{'register':<9} [{'unchanged' if settled else 'new'}] {registry.MODEL_NAME} version {number}: {outcome}"
+    )
     return {
         "bundle": str(bundle),
         "version": int(number),
@@ -134,7 +149,9 @@ def _create_version(run: "Run", bundle: Path, identity: str, failures: list[str]
         tracker.follow(Curve(name, run.results[name].folder))
     tracker.log_metrics(manifest.metrics)
     client.log_text(tracker.run_id, yaml.safe_dump(run.recipe.as_file(), sort_keys=False), f"{identity}/recipe.yaml")
-    client.log_text(tracker.run_id, Path(run.results["version"].summary["pointer"]).read_text(), f"{identity}/dataset.dvc")
+    client.log_text(
+        tracker.run_id, Path(run.results["version"].summary["pointer"]).read_text(), f"{identity}/dataset.dvc"
+    )
     client.log_artifact(tracker.run_id, str(bundle.with_name(_REPORT)), identity)
     client.log_artifacts(tracker.run_id, str(bundle), f"{identity}/{_BUNDLE}")
     if not client.search_registered_models(f"name = '{registry.MODEL_NAME}'"):
@@ -149,7 +166,9 @@ def _create_version(run: "Run", bundle: Path, identity: str, failures: list[str]
         "gate": "failed" if failures else "passed",
     }
     source = f"{client.get_run(tracker.run_id).info.artifact_uri}/{identity}/{_BUNDLE}"
-    return client.create_model_version(registry.MODEL_NAME, source, tracker.run_id, {key: str(value) for key, value in tags.items()})
+    return client.create_model_version(
+        registry.MODEL_NAME, source, tracker.run_id, {key: str(value) for key, value in tags.items()}
+    )
 
 
 def _set_aliases(client: Any, number: str, failures: list[str]) -> str:

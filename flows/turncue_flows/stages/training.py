@@ -26,10 +26,14 @@ def _fit(context: Context) -> Summary:
     from turncue.training import setups
     from turncue_flows.trainer import fit
 
-    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[context.name]
+    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[
+        context.name
+    ]
     examples = context.inputs["scenes" if context.name == "encoder" else "features"].folder
     schedule = getattr(run.recipe, context.name)
-    return fit(context, partial(setup, lineage_of(context), examples, schedule), schedule, device, context.folder / TRAINED)
+    return fit(
+        context, partial(setup, lineage_of(context), examples, schedule), schedule, device, context.folder / TRAINED
+    )
 
 
 def _common(run: "Run") -> list[Any]:

@@ -1,0 +1,69 @@
+"""Labels for free: in a two-channel call, what came after each of the user's pauses says what that pause was."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, within
+from turncue.clock import Samples, Span
+from turncue.corpus.schema import Label
+from turncue.corpus.vad import speech_spans
+
+_AGENT_PAUSE_S = 0.6  # shorter pauses are part of one playback
+_SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are two microphones on one talker
+_ECHO_DB, _ECHO_TAIL_S = 10, 0.3
+_CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
+_FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
+_MAX_HOLD_S = 5.0
+
+
+@dataclass(frozen=True)
+class CallTurn:
+    spans: list[Span]
+    label: Label
+
+
+def sides_of(user: Samples, agent: Samples) -> tuple[list[Span], list[Span]] | None:
+    """The user's speech and the agent's playback, or None if the channels are not two sides of a call."""
+    user_levels, agent_levels = levels_db(user), levels_db(agent)
+    if min(user_levels.std(), agent_levels.std()) < 1 or np.corrcoef(user_levels, agent_levels)[0, 1] > _SAME_SOUND:
+        return None
+    spoken, playback = speech_spans(user), merge(speech_spans(agent), _AGENT_PAUSE_S)
+    times = (np.arange(len(user_levels)) + 0.5) * LEVEL_FRAME_S
+    may_echo = within(times, [(start, end + _ECHO_TAIL_S) for start, end in playback])
+    if not playback or not (alone := within(times, spoken) & ~may_echo).any():
+        return None
+    # The agent leaks into the user's channel more quietly than the user speaks. Silence it, and listen again.
+    audible = user_levels > np.percentile(user_levels[alone], 80) - _ECHO_DB
+    near_user = np.convolve(audible, np.ones(round(2 * _ECHO_TAIL_S / LEVEL_FRAME_S) + 1), "same") > 0
+    kept = np.repeat(~may_echo | near_user, len(user) // len(user_levels))
+    return speech_spans(user[: len(kept)] * kept), playback
+
+
+def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
+    feedback = {span for span in spoken if _is_feedback(span, playback)}
+    yield from (CallTurn([span], Label.BACKCHANNEL) for span in sorted(feedback))
+    floor = [span for span in spoken if span not in feedback]
+    turn: list[Span] = []
+    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
+        turn.append(span)
+        if label := _what_ended(span, resume, playback):
+            yield CallTurn(turn, label)
+            turn = []
+
+
+def _is_feedback(span: Span, playback: list[Span]) -> bool:
+    """Brief, well inside the agent's speech, and the agent talked on."""
+    start, end = span
+    return end - start <= _FEEDBACK_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)
+
+
+def _what_ended(span: Span, resume: float, playback: list[Span]) -> Label | None:
+    """The label of the turn if the pause after `span` ends it, and None if that pause is a hold."""
+    start, end = span
+    replies = [(a, b) for a, b in playback if start < a < resume and b > end]
+    if replies and (resume - max(end, replies[0][0]) > _CUT_IN_S or replies[0][1] < resume):
+        return Label.COMPLETE
+    # With no reply and no more speech, nothing shows whether the user had finished.
+    return Label.HOLDS if resume - end > _MAX_HOLD_S else None

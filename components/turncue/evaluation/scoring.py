@@ -1,0 +1,46 @@
+"""Scores a model on any data that a run could read, in this process."""
+
+from collections.abc import Callable, Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from turncue.corpus.ingest import BadRow, ingest
+from turncue.corpus.labelling import LabelConfig, label
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.schema import Row
+from turncue.corpus.sources import find_batches
+from turncue.errors import TurncueError
+from turncue.evaluation.peer import Peer
+from turncue.evaluation.report import MODEL, Report, build_report
+from turncue.evaluation.traces import trace
+from turncue.streaming.detector import Detector
+from turncue.streaming.policy import Eagerness
+
+
+def score(
+    paths: Sequence[Path],
+    detector: Detector,
+    eagerness: Eagerness,
+    split: str | None,
+    on_bad_row: Callable[[BadRow], None],
+    on_progress: Callable[[int, int], None],
+) -> Report:
+    """With `split`, rows that name another split are left out. Smart Turn is scored too if Pipecat is installed."""
+    batches = find_batches(paths)
+
+    def rows() -> Iterator[Row]:
+        for number, batch in enumerate(batches):
+            on_progress(number, len(batches))
+            for outcome in ingest(batch, DataConfig()):
+                if isinstance(outcome, Row) and split and outcome.split not in (split, None):
+                    continue
+                outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome
+                if isinstance(outcome, Row):
+                    yield outcome
+                else:
+                    on_bad_row(outcome)
+
+    traces = list(trace(rows(), {MODEL: detector}, Peer() if find_spec("pipecat") else None))
+    if not traces:
+        raise TurncueError("the data has no rows to score")
+    return build_report(traces, {MODEL: detector.manifest.thresholds[eagerness]})

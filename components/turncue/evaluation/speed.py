@@ -1,0 +1,80 @@
+"""The cost of turncue and of Silero with Smart Turn, side by side on the same audio."""
+
+import time
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+
+from turncue.audio.effects import at_level, coloured_noise
+from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, to_samples
+from turncue.corpus.sample import sample_corpus
+from turncue.corpus.schema import read_rows
+from turncue.evaluation.peer import Peer
+from turncue.streaming.detector import Detector
+
+STREAMS = 64
+_SMALL_CHUNK = 320
+_ROUNDS = 3
+
+
+def call_like_audio(seconds: float) -> Samples:
+    """Turns of the sample corpus, each followed by as much silence, over a little noise."""
+    rows = [row for row in read_rows(min(sample_corpus().glob("*.parquet"))) if row.spans]
+    turns = np.concatenate([np.pad(row.samples(), (0, to_samples(row.duration * 0.7))) for row in rows])
+    size = to_samples(seconds) // STEP_SAMPLES * STEP_SAMPLES
+    return np.resize(turns, size) + at_level(coloured_noise(np.random.default_rng(0), size, 1), -60)
+
+
+def _cpu_s(work: Callable[[], object]) -> float:
+    started = time.process_time()
+    work()
+    return time.process_time() - started
+
+
+def measure(detector: Detector, seconds: float) -> dict[str, dict[str, float]]:
+    """For each measure, turncue's milliseconds, the peer's, and their ratio. Rounds alternate; medians are kept."""
+    # The peer is spared Pipecat's loudness meter, which our copy of it would make look slower than it is.
+    audio, peer, event_waits = call_like_audio(seconds), Peer(with_volume=False), []
+    chunks, steps = audio.reshape(-1, _SMALL_CHUNK), audio.reshape(-1, STEP_SAMPLES)
+
+    def peer_stream() -> None:
+        stream = peer.stream()
+        for chunk in chunks:
+            stream.push(chunk)
+
+    def one_stream() -> None:
+        with detector.stream() as stream:
+            for chunk in chunks:
+                started = time.perf_counter()
+                if stream.push(chunk):
+                    event_waits.append(time.perf_counter() - started)
+
+    def many_streams() -> None:
+        """Each hears a different eighth of the audio."""
+        streams, starts = [detector.stream() for _ in range(STREAMS)], np.arange(STREAMS) * len(steps) // STREAMS
+        for step in range(len(steps) // 8):
+            detector.push_many(streams, list(steps[(starts + step) % len(steps)]))
+
+    def whole_file() -> None:
+        with detector.stream() as stream:
+            stream.push(audio)
+
+    works = (peer_stream, one_stream, many_streams, whole_file, lambda: peer.smart_turn(audio))
+    rounds = [[_cpu_s(work) for work in works] for _ in range(_ROUNDS)]
+    peer_s, one_s, many_s, file_s, smart_turn_s = map(median, zip(*rounds, strict=True))
+    heard_s = len(audio) / SAMPLE_RATE
+    many_heard_s = STREAMS * (len(steps) // 8) * STEP_SAMPLES / SAMPLE_RATE
+    pairs = {
+        f"CPU per audio second, {STREAMS} streams": (many_s / many_heard_s, peer_s / heard_s),
+        "CPU per audio second, one stream in 20 ms chunks": (one_s / heard_s, peer_s / heard_s),
+        "CPU per audio second, one recording at once": (file_s / heard_s, peer_s / heard_s),
+        "Deciding chunk to event, p99, against one Smart Turn call": (
+            float(np.percentile(event_waits, 99)),
+            smart_turn_s,
+        ),
+    }
+    return {
+        name: {"turncue_ms": 1000 * ours, "peer_ms": 1000 * theirs, "ratio": ours / theirs}
+        for name, (ours, theirs) in pairs.items()
+    }

@@ -1,0 +1,149 @@
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from support.commands import BIN, ROOT, environment, turncue
+from turncue import Detector
+from turncue.bundle import read_manifest
+from turncue.corpus.sample import sample_corpus
+from turncue_flows import registry
+from turncue_flows.recipe import load_recipe
+from turncue_flows.workdir import Workdir
+
+STAGES = [
+    "ingest",
+    "label",
+    "version",
+    "scenes",
+    "encoder",
+    "features",
+    "align",
+    "train",
+    "export",
+    "evaluate",
+    "register",
+]
+
+
+@pytest.fixture
+def client(first_run, workdir):
+    return registry.connect(Workdir(workdir))
+
+
+def unchanged(printed):
+    return [line.split()[0] for line in printed.splitlines() if "[unchanged]" in line]
+
+
+def test_a_run_ends_in_a_champion_that_names_its_origins(first_run, client, workdir, monkeypatch):
+    assert (first_run["version"], first_run["aliases"]) == (1, ["challenger", "champion"])
+    entry, manifest = client.get_model_version("turncue", "1"), read_manifest(Path(first_run["bundle"]))
+    assert entry.tags["data_hash"] == manifest.data_hash == first_run["data_hash"]
+    assert (entry.tags["recipe"], entry.tags["code_version"][:5]) == ("tiny", "0.1.0")
+    assert json.loads(entry.tags["metrics"]) == first_run["metrics"] == manifest.metrics
+    assert [point.step for point in client.get_metric_history(entry.run_id, "train/loss")] == list(range(1, 61))
+    assert len(client.get_metric_history(entry.run_id, "align/loss")) == 4
+    stored = client.download_artifacts(entry.run_id, f"{entry.tags['identity']}/recipe.yaml")
+    assert load_recipe(stored).train.max_steps == 60
+    monkeypatch.setenv("TURNCUE_WORKDIR", str(workdir))
+    assert Detector.load("models:/turncue/1").manifest == manifest
+
+
+def test_each_stage_saves_only_what_it_trains(run_tiny, first_run):
+    stages = run_tiny("--until", "train")["stages"]
+    saved = {name: load_file(f"{stages[name]}/trained.safetensors") for name in ("encoder", "align", "train")}
+    assert {name.split(".")[1] for name in saved["align"]} == {"adapter"}
+    assert {name.split(".")[1] for name in saved["train"]} == {"adapter", "backbone", "probe_embedding", "head"}
+    shipped = load_file(f"{first_run['bundle']}/weights.safetensors")
+    encoder = [name for name in shipped if name.startswith("encoder.")]
+    assert encoder
+    assert all(torch.equal(shipped[name], saved["encoder"][name]) for name in encoder)
+
+
+def test_dvc_restores_the_dataset_and_its_splits_share_no_speaker(first_run, workdir):
+    dataset = workdir / "datasets" / first_run["data_hash"]
+    before = {file.name: file.read_bytes() for file in dataset.iterdir()}
+    shutil.rmtree(dataset)
+    subprocess.run([BIN / "dvc", "checkout", f"{dataset.name}.dvc"], cwd=dataset.parent, check=True)
+    assert {file.name: file.read_bytes() for file in dataset.iterdir()} == before
+    speakers = [
+        set(pq.read_table(sorted(dataset.glob(f"{split}-*")))["speaker"].drop_null().to_pylist())
+        for split in ("train", "dev", "test")
+    ]
+    assert all(speakers)
+    assert sum(map(len, speakers)) == len(set.union(*speakers))
+
+
+def test_a_second_run_skips_every_stage(run_tiny, first_run):
+    again = run_tiny()
+    assert unchanged(again["printed"]) == STAGES
+    assert (again["version"], again["bundle"]) == (first_run["version"], first_run["bundle"])
+
+
+def test_the_same_data_under_another_name_is_the_same_dataset(run_tiny, first_run, tmp_path):
+    copy = shutil.copy(min(sample_corpus().glob("*.parquet")), tmp_path)
+    again = run_tiny("--data", copy, "--set", f"storage={tmp_path}/remote")
+    assert unchanged(again["printed"]) == STAGES[3:]
+    assert list((tmp_path / "remote").rglob(f"{first_run['data_hash'][2:]}.dir"))
+
+
+def test_a_model_that_fails_the_gate_is_told_why_and_is_not_champion(run_tiny, client):
+    champion = client.get_model_version_by_alias("turncue", "champion").version
+    failed = run_tiny("--set", "gate.max_mean_wait_s=0.001")
+    assert failed["aliases"] == ["challenger"]
+    assert "gate.max_mean_wait_s is 0.001" in failed["gate_failures"][0]
+    assert failed["gate_failures"][0] in failed["printed"]
+    assert client.get_model_version_by_alias("turncue", "champion").version == champion
+
+
+def test_the_gate_alone_promotes_only_while_nothing_is_served(run_tiny, client):
+    with registry.announced_as_served(client, "turncue", "1"):
+        waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
+    assert waiting["aliases"] == ["challenger"]
+    assert "while version 1 is being served" in waiting["printed"]
+    assert run_tiny("--set", "gate.max_mean_wait_s=7")["aliases"] == ["challenger", "champion"]
+
+
+def test_bad_rows_are_listed_on_every_run(run_tiny, tmp_path):
+    (tmp_path / "list.csv").write_text("audio\ngone.wav\n")
+    arguments = ["--data", min(sample_corpus().glob("*.parquet")), "--data", tmp_path / "list.csv", "--until", "ingest"]
+    for _ in range(2):
+        assert f"{tmp_path}/list.csv line 2: gone.wav: no such file" in run_tiny(*arguments)["printed"]
+
+
+@pytest.mark.slow
+def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir):
+    project = workdir.parent
+    shutil.copy(ROOT / "dvc.yaml", project)
+    (project / "params.yaml").write_text(f"arguments: {tiny_recipe} --set evaluate.max_dev_rows=5\n")
+    subprocess.run([BIN / "dvc", "init", "--no-scm"], cwd=project, check=True)
+    repro = [
+        subprocess.run([BIN / "dvc", "repro"], cwd=project, env=cluster, capture_output=True, text=True, check=True)
+        for _ in range(2)
+    ]
+    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES), 1]
+    receipt = json.loads((workdir / "receipts/register.json").read_text())
+    assert receipt["bundle"] != first_run["bundle"]
+    assert read_manifest(Path(receipt["bundle"])).files == read_manifest(Path(first_run["bundle"])).files
+
+
+def test_ray_job_submit_fine_tunes_the_bundled_model(cluster, tmp_path):
+    run = ["turncue", "run", "--data", min(sample_corpus().glob("*.parquet")), "--workdir", tmp_path / "work", "--json"]
+    run += ["--set", "train.max_steps=2", "--set", "train.dev_examples=8", "--set", "scenes.copies=1"]
+    outside = environment(RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=cluster["RAY_AUTH_TOKEN"])
+    submit = [BIN / "ray", "job", "submit", "--address", cluster["DASHBOARD"], "--", *run]
+    done = subprocess.run(submit, env=outside, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    result = json.loads(next(line for line in done.stdout.splitlines() if line.startswith('{"bundle"')))
+    assert "encoder   not part of this recipe" in done.stdout
+    assert result["metrics"]["turns_ended"] >= 0.9
+    assert result["metrics"]["before"]["turns_ended"] >= 0.9
+    detect = turncue(
+        "detect", tmp_path / "gone.wav", "--model", "models:/turncue@challenger", "--workdir", tmp_path / "work"
+    )
+    assert detect.stderr == f"turncue: {tmp_path}/gone.wav: no such file or directory\n"

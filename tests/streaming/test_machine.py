@@ -1,0 +1,95 @@
+import re
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from turncue.streaming.events import Beliefs
+from turncue.streaming.machine import TurnMachine
+from turncue.streaming.policy import Policy
+
+QUIET = Beliefs(p_speech=0, p_end=0, p_accept=1, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
+TALK = QUIET._replace(p_speech=1)
+DONE = QUIET._replace(p_end=0.9)
+FEEDBACK = DONE._replace(p_backchannel=0.9)
+
+
+def run(*stretches, close=False):
+    """Each stretch is a number of steps, their beliefs, and optionally playback."""
+    steps = [(beliefs, bool(playback)) for count, beliefs, *playback in stretches for _ in range(count)]
+    machine = TurnMachine(Policy())
+    events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
+    events += machine.close(round(len(steps) * 0.08, 2), steps[-1][1]) if close else []
+    return [(event.type, event.time, *([event.reason] if event.reason else [])) for event in events]
+
+
+def test_a_finished_turn_ends_after_the_least_silence():
+    assert run((2, QUIET), (10, TALK), (5, DONE)) == [
+        ("turn_start", 0.24),
+        ("turn_ending", 1.04),
+        ("turn_end", 1.12, "complete"),
+    ]
+
+
+def test_a_probable_end_is_taken_back_when_speech_goes_on():
+    events = run((5, TALK), (4, QUIET._replace(p_end=0.5)), (5, TALK))
+    assert events == [("turn_start", 0.08), ("turn_ending", 0.48), ("turn_resumed", 0.8)]
+
+
+def test_someone_who_trails_off_gets_one_timeout():
+    assert run((5, TALK), (100, QUIET)) == [("turn_start", 0.08), ("turn_end", 2.96, "timeout")]
+
+
+def test_sound_that_never_pauses_is_cut_at_the_longest_turn():
+    assert run((1501, TALK)) == [("turn_start", 0.08), ("turn_end", 120.0, "max_length"), ("turn_start", 120.08)]
+
+
+def test_closing_ends_the_open_turn():
+    assert run((5, TALK), close=True)[-1] == ("turn_end", 0.4, "closed")
+
+
+def test_noise_is_rejected_and_no_reply_is_prepared_for_it():
+    events = run((2, TALK._replace(p_accept=0)), (3, DONE._replace(p_accept=0.1)))
+    assert events == [("turn_start", 0.08), ("turn_rejected", 0.32, "noise")]
+
+
+def test_a_noise_after_a_request_does_not_reject_the_request():
+    assert run((9, TALK), (3, QUIET), (3, DONE._replace(p_accept=0)))[-1] == ("turn_end", 1.04, "complete")
+
+
+def test_feedback_during_playback_is_a_backchannel():
+    assert run((4, TALK, True), (9, FEEDBACK, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
+
+
+def test_feedback_within_half_a_second_of_the_end_of_playback_is_an_answer():
+    assert run((4, TALK, True), (6, FEEDBACK, True), (1, DONE))[-1] == ("turn_end", 0.88, "complete")
+
+
+def test_talking_on_over_the_agent_interrupts_within_three_seconds_and_the_turn_goes_on():
+    events = run((50, TALK, True), (3, DONE, True))
+    assert [events[1], events[-1]] == [("interrupt", 2.4), ("turn_end", 4.16, "complete")]
+
+
+def test_an_agent_that_starts_after_the_last_word_is_not_interrupted():
+    events = run((9, TALK), (1, QUIET), (2, DONE._replace(p_interrupt=1), True))
+    assert [event[0] for event in events] == ["turn_start", "turn_end"]
+
+
+def test_distant_talk_leaves_the_agent_talking():
+    distant = {"p_accept": 0.02, "p_not_addressed": 0.97}
+    events = run((50, TALK._replace(**distant), True), (8, DONE._replace(**distant), True))
+    assert events == [("turn_start", 0.08), ("turn_rejected", 4.56, "not_addressed")]
+
+
+any_beliefs = st.builds(Beliefs, *[st.sampled_from([0, 0.45, 1])] * 6)
+
+
+@settings(max_examples=300)
+@given(st.lists(st.tuples(st.integers(1, 35), any_beliefs, st.booleans()), min_size=1, max_size=20))
+def test_any_beliefs_give_well_formed_turns(stretches):
+    turns = " ".join(event[0] for event in run(*stretches, close=True)).split("turn_start")
+    assert turns[0] == ""
+    for turn in turns[1:]:
+        closers = "turn_end" if "interrupt" in turn else "turn_end|turn_rejected|backchannel"
+        assert re.fullmatch(
+            rf"( turn_ending turn_resumed)*( turn_ending)? ({closers}) ?", turn.replace(" interrupt", "", 1)
+        )

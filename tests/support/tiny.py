@@ -1,0 +1,56 @@
+"""Networks of the real kinds at the smallest sizes."""
+
+import torch
+from tokenizers import ByteLevelBPETokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, WhisperConfig, WhisperModel
+
+from turncue.model.architecture import Architecture, EncoderShape
+from turncue.model.turnfsm import Predictor, TurnFSM
+
+WINDOW = 12
+
+
+def language_model(family="llama", **changes):
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
+    sizes |= {"vocab_size": 256, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2, "initializer_range": 0.2}
+    if family != "gpt_neox":
+        sizes |= {"num_key_value_heads": 2, "head_dim": 8}
+    config = AutoConfig.for_model(family, **sizes | changes)
+    return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
+
+
+def turnfsm(encoder="whisper", lm=None, width=32):
+    lm = lm or language_model()
+    shape = EncoderShape(
+        kind=encoder,
+        width=width,
+        layers=2,
+        heads=2,
+        feed_forward=4 * width,
+        window_steps=3,
+        readouts=2,
+        readout_width=16,
+        convolution_kernel=5,
+        vgg_channels=4,
+    )
+    architecture = Architecture(encoder=shape, adapter_width=32, backbone=lm.config.to_dict(), window_steps=WINDOW)
+    model = TurnFSM(architecture, predictor=Predictor(architecture, lm))
+    # A new head says almost the same about everything, which would hide a disagreement.
+    torch.nn.init.normal_(model.predictor.head.linear.weight, std=0.3)
+    return model.eval()
+
+
+def save_tiny_models(folder):
+    language_model().save_pretrained(folder / "lm")
+    bytes_only = ByteLevelBPETokenizer()
+    bytes_only.train_from_iterator([], vocab_size=256, show_progress=False)
+    PreTrainedTokenizerFast(tokenizer_object=bytes_only._tokenizer).save_pretrained(folder / "lm")
+    sizes = {"d_model": 32, "encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 64}
+    sizes |= {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 8, "init_std": 0.1}
+    WhisperModel(WhisperConfig(**sizes)).save_pretrained(folder / "whisper")
+    return {
+        "encoder": {"teacher": str(folder / "whisper")},
+        "backbone": {"name": str(folder / "lm")},
+        "adapter_width": 32,
+    }

@@ -1,0 +1,96 @@
+import numpy as np
+import pytest
+import torch
+
+from support.tiny import turnfsm
+from turncue.audio.pcm import to_int16
+from turncue.audio.spans import levels_db, within
+from turncue.corpus.schema import Label
+from turncue.states import QUESTIONS, State, probe, successors
+from turncue.training.features import encode
+from turncue.training.scenes import SceneConfig, Surroundings, compose
+from turncue.training.store import SceneStore, write_scenes
+from turncue.training.targets import targets_for
+from turncue.training.timeline import Turn
+
+SPANS = [(0.5, 1.5), (2.0, 3.0)]
+
+
+def taught(turn, asked, at_s, teacher_weight=0.5):
+    targets, step = targets_for([turn], 80, teacher_weight), int(at_s / 0.08)
+    answer = targets.answers[step, asked]
+    return (
+        {State(state): round(float(answer[state]), 2) for state in answer.nonzero()[0]}
+        if targets.chance[step, asked]
+        else None
+    )
+
+
+@pytest.mark.parametrize(
+    ("label", "state", "at_s", "answer"),
+    [
+        (Label.COMPLETE, State.SILENCE, 0.2, State.SILENCE),
+        (Label.COMPLETE, State.SILENCE, 1.0, State.LISTEN),  # inside speech, where the labelled path never asks
+        (Label.COMPLETE, State.LISTEN, 1.8, State.LISTEN),
+        (Label.COMPLETE, State.SUBMIT, 1.8, State.ACCEPT),
+        (Label.COMPLETE, State.LISTEN, 3.1, State.SUBMIT),
+        (Label.COMPLETE, State.LISTEN, 6.0, State.SUBMIT),  # all through the trailing silence
+        (Label.INCOMPLETE, State.LISTEN, 4.0, State.LISTEN),
+        (Label.HOLDS, State.LISTEN, 1.8, State.LISTEN),
+        (Label.HOLDS, State.LISTEN, 4.0, None),
+        (Label.BACKCHANNEL, State.LISTEN, 3.1, State.SUBMIT),
+        (Label.NOISE, State.SILENCE, 1.0, State.SILENCE),
+        (Label.NOISE, State.SUBMIT, 3.1, State.REJECT),
+        (Label.NOT_ADDRESSED, State.SUBMIT, 3.1, State.REJECT_UNADDRESSED),
+    ],
+)
+def test_targets_while_the_agent_listens(label, state, at_s, answer):
+    assert taught(Turn(label, SPANS, [None, None], playback=False), probe(state), at_s) == (answer and {answer: 1})
+
+
+def test_targets_during_playback():
+    asked = probe(State.LISTEN, playback=True)
+    assert taught(Turn(Label.BACKCHANNEL, SPANS, [None, None], True), asked, 3.2) == {State.BACKCHANNEL: 1}
+    late = Turn(Label.COMPLETE, SPANS, [None, None], True, intent_time=2.3)
+    assert [taught(late, asked, at_s) for at_s in (1.8, 2.4)] == [{State.LISTEN: 1}, {State.INTERRUPT: 1}]
+
+
+def test_a_teacher_shares_the_target_but_a_true_end_wins_in_the_end():
+    turn, asked = Turn(Label.COMPLETE, SPANS, [0.8, 0.2], False), probe(State.LISTEN)
+    assert [taught(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 4.5)] == [0.4, 0.6, 1]
+
+
+def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
+    scenes = list(compose(sample_rows, Surroundings([], []), SceneConfig(), np.random.default_rng(0)))
+    assert sorted(turn.text or "" for _, turns in scenes for turn in turns) == sorted(
+        row.text or "" for row in sample_rows
+    )
+    for audio, turns in scenes:
+        targets = targets_for(turns, len(audio) // 1280, 0.5)
+        np.testing.assert_allclose(targets.answers.sum(-1)[targets.chance > 0], 1)
+        for state in QUESTIONS:
+            for playback in (False, True):
+                assert set(targets.answers[:, probe(state, playback)].any(0).nonzero()[0]) <= set(
+                    successors(state, playback)
+                )
+
+
+def test_spans_follow_the_audio_through_speed_changes_and_stretched_pauses(sample_rows):
+    dry = SceneConfig(noisy_share=0, room_share=0, distant_share=0, level_db=(-20, -20))
+    speech = [row for row in sample_rows if row.spans]
+    for audio, turns in compose(speech, Surroundings([], []), dry, np.random.default_rng(0)):
+        levels, spans = levels_db(audio), [span for turn in turns for span in turn.spans]
+        times = np.arange(len(levels)) / 100
+        assert levels[~within(times, [(start - 0.05, end + 0.05) for start, end in spans])].max() < -40
+        assert all(
+            np.percentile(levels[within(times, [(start, end)])], 80) > -40 for start, end in spans if end - start > 0.2
+        )
+
+
+@pytest.mark.parametrize("kind", ["whisper", "conformer"])
+def test_cached_features_of_a_long_scene_are_those_of_one_pass(kind, two_turns, tmp_path):
+    model, audio = turnfsm(kind), to_int16(np.resize(two_turns, (500, 1280)))
+    write_scenes([(audio, [])], tmp_path / "scenes.arrow")
+    ((cached, _),) = encode(SceneStore([tmp_path / "scenes.arrow"]), model.encoder)
+    whole = model.encoder(model.log_mel(torch.from_numpy(audio.reshape(1, -1)) / 32768)).detach()
+    np.testing.assert_allclose(cached, whole.reshape(500, -1), atol=3e-3)
