@@ -54,6 +54,7 @@ def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]
         "AWS_EC2_METADATA_DISABLED": "true",
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+        "OMP_WAIT_POLICY": "PASSIVE",  # spinning threads crawl when anything else wants a core
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
     }

@@ -64,7 +64,7 @@ def test_the_encoder_stage_leaves_the_teacher_alone(tiny_models, stores, kind):
     changed, names = changed_by_training(
         setups.distillation(setups.Lineage(config, None, ()), stores[0], DistilConfig(crop_steps=10))
     )
-    assert changed == under(names, "encoder.", "position_term.") == names - under(names, "teacher.")
+    assert changed == under(names, "encoder.", "position_term.", "cue_head.") == names - under(names, "teacher.")
 
 
 def test_stage_one_changes_only_the_adapter(lineage, stores):

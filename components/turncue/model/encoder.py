@@ -1,7 +1,5 @@
 """Two streaming encoders behind one interface: log-mel at 100 Hz in, features at 25 Hz out, with no look-ahead."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -11,7 +9,7 @@ from turncue.model.attention import HIDDEN, attend
 from turncue.model.memory import Memory
 
 # Adam moves every weight about equally fast, and a bias on attention scores has much further to go than the rest.
-_BIAS_SCALE = 10.0
+BIAS_SCALE = 10.0
 
 
 class WindowedAttention(nn.Module):
@@ -24,12 +22,12 @@ class WindowedAttention(nn.Module):
         self.project = nn.Linear(shape.width, 3 * shape.width)
         self.output = nn.Linear(shape.width, shape.width)
         slopes = torch.logspace(0, -5, shape.heads, base=2)
-        self.age_bias = nn.Parameter(-slopes * torch.arange(self.window)[:, None] / _BIAS_SCALE)
+        self.age_bias = nn.Parameter(-slopes * torch.arange(self.window)[:, None] / BIAS_SCALE)
 
     def forward(self, frames: Tensor, ages: Tensor, memory: Memory) -> Tensor:
         projected = self.project(self.norm(frames)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2)
         query, key, value = projected.split(self.heads, dim=1)
-        bias_by_age = functional.pad(self.age_bias * _BIAS_SCALE, (0, 0, 0, 1), value=HIDDEN)
+        bias_by_age = functional.pad(self.age_bias * BIAS_SCALE, (0, 0, 0, 1), value=HIDDEN)
         bias = functional.embedding(ages, bias_by_age).permute(0, 3, 1, 2)
         keys = memory.with_ring(f"{self.name}.keys", key, self.window)
         values = memory.with_ring(f"{self.name}.values", value, self.window)
@@ -51,6 +49,7 @@ class WhisperFrontEnd(nn.Module):
         super().__init__()
         self.first = nn.Linear(3 * MEL_BANDS, shape.width)
         self.second = nn.Linear(3 * shape.width, shape.width)
+        self.position = nn.Parameter(torch.zeros(shape.width))
 
     def forward(self, mels: Tensor, memory: Memory) -> Tensor:
         mels = memory.with_tail("front.first", mels, 2)
@@ -58,7 +57,7 @@ class WhisperFrontEnd(nn.Module):
         previous = memory.with_tail("front.second", hidden, 1)[:, :-1:2]
         pairs = hidden.reshape(hidden.shape[0], -1, 2 * hidden.shape[2])
         hidden = functional.gelu(self.second(torch.cat([previous, pairs], dim=-1)))
-        return hidden.unflatten(1, (-1, 2)).mean(2)
+        return hidden.unflatten(1, (-1, 2)).mean(2) + self.position
 
 
 class WhisperLayer(nn.Module):
@@ -141,25 +140,3 @@ class StreamingEncoder(nn.Module):
             if str(depth) in self.readouts:
                 outputs.append(self.readouts[str(depth)](frames))
         return torch.cat(outputs, dim=-1)
-
-    def start_from_whisper(self, whisper: Any) -> None:
-        """Take over the weights of a `transformers` Whisper encoder of the same size."""
-        weights = self.state_dict()
-        for ours, convolution in (("first", whisper.conv1), ("second", whisper.conv2)):
-            weights[f"front_end.{ours}.weight"] = convolution.weight.transpose(1, 2).flatten(1)
-            weights[f"front_end.{ours}.bias"] = convolution.bias
-        for index, layer in enumerate(whisper.layers[: len(self.layers)]):
-            query, key, value = layer.self_attn.q_proj, layer.self_attn.k_proj, layer.self_attn.v_proj
-            prefix = f"layers.{index}."
-            weights[prefix + "attention.project.weight"] = torch.cat([query.weight, key.weight, value.weight])
-            weights[prefix + "attention.project.bias"] = torch.cat([query.bias, 0 * value.bias, value.bias])
-            same = {
-                "attention.norm.": layer.self_attn_layer_norm,
-                "attention.output.": layer.self_attn.out_proj,
-                "feed_forward.0.": layer.final_layer_norm,
-                "feed_forward.1.": layer.fc1,
-                "feed_forward.3.": layer.fc2,
-            }
-            for name, module in same.items():
-                weights.update(module.state_dict(prefix=prefix + name))
-        self.load_state_dict(weights)

@@ -75,7 +75,12 @@ class ModelConfig(Config):
     window_steps: PositiveInt = 80
 
 
-class DistilConfig(Schedule):
+class _TaughtSchedule(Schedule):
+    teacher_weight: float = Field(0.35, ge=0, le=1, description="The label teacher's share of a target that it has.")
+
+
+class DistilConfig(_TaughtSchedule):
+    cue_weight: float = Field(0.05, ge=0, description="Of the side task of hearing speech and ends of turns.")
     crop_steps: int = Field(80, ge=1, le=375, description="Whisper hears at most 30 s.")
 
 
@@ -83,7 +88,6 @@ class AlignConfig(Schedule):
     languages: list[str] = Field([], description="Align only on these; by default on every row with text.")
 
 
-class StateConfig(Schedule):
-    teacher_weight: float = Field(0.35, ge=0, le=1, description="The teacher's share of a target, where it has one.")
+class StateConfig(_TaughtSchedule):
     feature_dropout: float = Field(0.1, ge=0, lt=1)
     max_scene_steps: PositiveInt = Field(600, description="Longer scenes are trained on in pieces.")

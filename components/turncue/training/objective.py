@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 Example = dict[str, Tensor]
 Batch = dict[str, Tensor]
+
+_LENGTH_MULTIPLE = 32
 
 
 class Examples(ABC):
@@ -40,4 +41,15 @@ class Objective(nn.Module, ABC):
 
 def collate(examples: Sequence[Example]) -> Batch:
     """Pads with zeros on the right, where a causal model never looks and a weight of zero counts for nothing."""
-    return {name: pad_sequence([example[name] for example in examples], batch_first=True) for name in examples[0]}
+    return {name: _padded([example[name] for example in examples]) for name in examples[0]}
+
+
+def _padded(tensors: list[Tensor]) -> Tensor:
+    longest = max(map(len, tensors))
+    # A CPU compiles, and keeps, a kernel for every shape that it meets, so ragged lengths are rounded up.
+    if any(len(tensor) != longest for tensor in tensors):
+        longest += -longest % _LENGTH_MULTIPLE
+    batch = tensors[0].new_zeros(len(tensors), longest, *tensors[0].shape[1:])
+    for row, tensor in zip(batch, tensors, strict=True):
+        row[: len(tensor)] = tensor
+    return batch

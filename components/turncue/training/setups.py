@@ -13,6 +13,7 @@ from turncue.errors import TurncueError
 from turncue.model import pretrained
 from turncue.model.architecture import Architecture
 from turncue.model.encoder import StreamingEncoder
+from turncue.model.from_whisper import start_from_whisper
 from turncue.model.turnfsm import Predictor, TurnFSM
 from turncue.model.weights import load_model
 from turncue.training.align import Alignment, Transcripts
@@ -70,12 +71,12 @@ class Lineage:
 
 def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
     encoder, teacher = lineage.encoder(), pretrained.load_whisper_encoder(lineage.config.encoder.teacher)
-    if encoder.shape.kind == "whisper":
-        encoder.start_from_whisper(teacher)
-    train, dev = (Crops(SceneStore.of(scenes, split), config.crop_steps) for split in ("train", "dev"))
+    train, dev = (Crops(SceneStore.of(scenes, split), config) for split in ("train", "dev"))
     rng = np.random.default_rng(0)
     sample = collate([train.make(index, rng) for index in rng.integers(len(train.lengths), size=_STANDARDISING_CROPS)])
-    return Setup(Distillation(encoder, teacher, sample), train, dev)
+    if encoder.shape.kind == "whisper":
+        start_from_whisper(encoder, teacher, sample["mels"])
+    return Setup(Distillation(encoder, teacher, sample["mels"], config.cue_weight), train, dev)
 
 
 def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
