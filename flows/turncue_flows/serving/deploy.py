@@ -14,12 +14,22 @@ from turncue_flows.workdir import Workdir
 _APPLICATION = "turncue"
 
 
+def _keep_replica_port_on_loopback() -> None:
+    """Once its app is built, a replica opens a gRPC port on every interface, and Ray has no setting for that."""
+    from ray.serve._private import replica
+
+    bind = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _address: bind(server, "127.0.0.1:0")
+
+
 def application(ref: str, model: str) -> Any:
     """Inference runs in the replica that holds the socket: a call between replicas costs more than a step."""
     from ray import serve
 
     def in_the_replica() -> Any:
         stop_usage_reports()
+        if cluster.is_embedded():
+            _keep_replica_port_on_loopback()
         from turncue_flows.serving.app import build_app
 
         return build_app(Detector.load(ref), model)

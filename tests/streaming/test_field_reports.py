@@ -1,0 +1,170 @@
+"""Faults that users of other detectors have reported, as pass rates of the bundled model on synthetic voices."""
+
+import tracemalloc
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soxr
+
+from support.listening import assert_same, hear, of_type, silence
+from turncue import Detector
+from turncue.audio.effects import at_level, coloured_noise
+from turncue.audio.pcm import to_mulaw
+from turncue.audio.spans import within
+from turncue.corpus.schema import read_rows
+from turncue.synthesis.sounds import draw_sound
+
+LEAD_S = 0.5
+CLOSERS = ("turn_end", "turn_rejected", "backchannel")
+
+
+@pytest.fixture(scope="module")
+def cases():
+    by_kind = defaultdict(list)
+    for row in read_rows(Path(__file__).with_name("field_cases.parquet")):
+        by_kind[row.id.split("-")[0]].append(row)
+    return by_kind
+
+
+def in_a_room(samples, trail_s=3.2):
+    padded = np.concatenate([silence(LEAD_S), samples, silence(trail_s)])
+    return padded + at_level(coloured_noise(np.random.default_rng(0), len(padded), 1), -62)
+
+
+def end_of(row):
+    return LEAD_S + row.spans[-1][1]
+
+
+def assert_mostly(rows, holds):
+    failed = [row.id for row in rows if not holds(row)]
+    assert len(rows) >= 18
+    assert len(failed) <= 0.1 * len(rows), f"{len(failed)} of {len(rows)}: {failed}"
+
+
+def ends_once(events, row, within_s=3.2):
+    closers = of_type(events, *CLOSERS)
+    return [event["type"] for event in closers] == ["turn_end"] and 0 < closers[0]["time"] - end_of(row) <= within_s
+
+
+def alike(events, others):
+    events, others = (of_type(heard, "turn_start", *CLOSERS) for heard in (events, others))
+    return len(events) == len(others) > 0 and all(
+        one["type"] == other["type"] and abs(one["time"] - other["time"]) <= 0.161
+        for one, other in zip(events, others, strict=True)
+    )
+
+
+def test_a_bare_answer_on_a_telephone_line_ends_promptly(detector, cases):
+    def holds(row):
+        line = to_mulaw(soxr.resample(in_a_room(row.samples()), 16000, 8000)).tobytes()
+        return ends_once(hear(detector, [line], sample_rate=8000, encoding="mulaw"), row, 0.8)
+
+    assert_mostly(cases["answer"], holds)
+
+
+def test_a_plainly_finished_request_ends_promptly(detector, cases):
+    assert_mostly(cases["finished"], lambda row: ends_once(hear(detector, [in_a_room(row.samples())]), row, 0.8))
+
+
+@pytest.mark.parametrize("kind", ["dictated", "hesitant", "sentences"])
+def test_pauses_inside_a_turn_do_not_end_it(detector, cases, kind):
+    assert_mostly(cases[kind], lambda row: ends_once(hear(detector, [in_a_room(row.samples())]), row))
+
+
+def test_someone_who_trails_off_gets_one_timeout(detector, cases):
+    def holds(row):
+        first_phrase = row.samples()[
+            : round(16000 * (max(end for _, end in row.spans if end < row.spans[-1][1] - 1.5) + 0.2))
+        ]
+        return [event["reason"] for event in of_type(hear(detector, [in_a_room(first_phrase, 8)]), *CLOSERS)] == [
+            "timeout"
+        ]
+
+    assert_mostly(cases["hesitant"], holds)
+
+
+@pytest.mark.parametrize("change", ["8 kHz", "digital silence", "DC offset"])
+def test_the_line_does_not_change_the_decisions(detector, cases, change):
+    def holds(row):
+        audio = in_a_room(row.samples())
+        spoken = within(np.arange(len(audio)) / 16000 - LEAD_S, [(start - 0.05, end + 0.1) for start, end in row.spans])
+        changed, rate = {
+            "8 kHz": (soxr.resample(audio, 16000, 8000), 8000),
+            "digital silence": (audio * spoken, 16000),
+            "DC offset": (audio + np.float32(0.05), 16000),
+        }[change]
+        return alike(hear(detector, [audio]), hear(detector, [changed], sample_rate=rate))
+
+    assert_mostly(cases["finished"] + cases["answer"], holds)
+
+
+@pytest.mark.parametrize("minutes", [1, pytest.param(60, marks=pytest.mark.slow)])
+def test_a_long_silence_brings_no_events_no_memory_and_no_change(cases, minutes):
+    detector, turn, half_minute = Detector.load(), in_a_room(cases["finished"][0].samples()), silence(30)
+    late = detector.stream(frames=True)
+    assert not of_type([output.to_dict() for output in late.push(half_minute)], "turn_start")
+    tracemalloc.start()
+    try:
+        for _ in range(2 * minutes - 1):
+            assert {output.type for output in late.push(half_minute)} == {"frame"}
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < half_minute.nbytes + 500_000
+    early = hear(detector, [half_minute, turn], offset=60 * minutes - 30)
+    assert_same([output.to_dict() for output in late.push(turn) if output.type != "frame"], early)
+
+
+def test_sound_that_never_pauses_leaves_no_turn_open_for_long(detector, cases):
+    rng = np.random.default_rng(0)
+    menu = np.concatenate(
+        [row.samples()[round(16000 * row.spans[0][0]) : round(16000 * row.spans[-1][1])] for row in cases["finished"]]
+    )
+    music = np.concatenate([draw_sound(rng) for _ in range(60)])
+    events = hear(detector, [np.resize(menu, 16000 * 250) + 0.1 * np.resize(music, 16000 * 250)])
+    starts, closers = of_type(events, "turn_start"), of_type(events, *CLOSERS)
+    assert len(starts) == len(closers) >= 3
+    assert all(closer["time"] - start["time"] <= 120 for start, closer in zip(starts, closers, strict=True))
+
+
+def over_the_agent(detector, samples):
+    return of_type(hear(detector, [in_a_room(samples)], playback=True), "interrupt", *CLOSERS)
+
+
+def test_feedback_leaves_the_agent_talking(detector, cases):
+    assert_mostly(
+        cases["feedback"], lambda row: [e["type"] for e in over_the_agent(detector, row.samples())] == ["backchannel"]
+    )
+
+
+@pytest.mark.parametrize(("kind", "late_s"), [("objection", 0), ("command", 0.6)])
+def test_a_request_stops_the_agent(detector, cases, kind, late_s):
+    def holds(row):
+        events = over_the_agent(detector, row.samples())
+        return [event["type"] for event in events] == ["interrupt", "turn_end"] and events[0]["time"] < end_of(
+            row
+        ) + late_s
+
+    assert_mostly(cases[kind], holds)
+
+
+def test_knocks_and_tones_do_not_stop_the_agent(detector):
+    rng = np.random.default_rng(1)
+    assert sum(bool(of_type(over_the_agent(detector, draw_sound(rng)), "interrupt")) for _ in range(30)) <= 3
+
+
+def test_a_yes_that_begins_just_before_the_question_ends_is_the_answer(detector, cases):
+    def holds(row):
+        audio, cut, stream = (
+            in_a_room(row.samples()),
+            round(16000 * (LEAD_S + row.spans[0][0] + 0.2)),
+            detector.stream(),
+        )
+        stream.playback = True
+        events = stream.push(audio[:cut])
+        stream.playback = False
+        return ends_once([event.to_dict() for event in events + stream.push(audio[cut:])], row)
+
+    assert_mostly(cases["answer"], holds)
