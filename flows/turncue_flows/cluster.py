@@ -55,6 +55,7 @@ def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]
         "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "OMP_WAIT_POLICY": "PASSIVE",  # spinning threads crawl when anything else wants a core
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # training waits this long at each checkpoint
         "RAY_enable_worker_prestart": "0",
         "RAY_prestart_worker_first_driver": "0",
     }
