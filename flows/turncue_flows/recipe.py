@@ -83,13 +83,13 @@ class _Loader(yaml.SafeLoader):
 
 
 def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    path = (built_in().get(name) or beside / name).resolve()
+    path = (built_in().get(name.lower()) or beside / name).resolve()
     if not path.is_file():
         raise TurncueError(f"{name}: no such recipe file, and the built-in ones are {', '.join(built_in())}")
     if path in children:
         raise TurncueError(f"{name}: extends itself")
     try:
-        settings = yaml.load(path.read_bytes(), _Loader) or {}
+        settings = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
         raise TurncueError(
             f"{name} line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
@@ -97,7 +97,7 @@ def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, 
     except yaml.YAMLError:
         raise TurncueError(f"{name}: not UTF-8 text") from None
     if not isinstance(settings, dict):
-        raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values")
+        raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values, and this file holds none")
     if isinstance(data := settings.get("data"), dict) and isinstance(data.get("paths"), list):
         data["paths"] = [path.parent / Path(str(entry)).expanduser() for entry in data["paths"]]
     parent = _settings(str(settings.pop("extends")), path.parent, (*children, path)) if "extends" in settings else {}

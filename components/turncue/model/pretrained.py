@@ -1,6 +1,7 @@
 """From a recipe's model settings to an architecture, and to the pretrained weights that fill it."""
 
 import json
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from turncue.model.backbone import check_supported, config_from
 from turncue.training.config import BackboneConfig, EncoderConfig, ModelConfig
 
 
+@cache
 def _config_of(name: str) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()

@@ -85,7 +85,7 @@ def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
         Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev")
     )
     if not len(train.lengths):
-        raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
+        raise TurncueError("no training row has text, one of align.languages, and under 40 s of speech")
     lm = pretrained.load_language_model(lineage.config.backbone)
     predictor = Predictor(pretrained.architecture_of(lineage.config), lm)
     return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)

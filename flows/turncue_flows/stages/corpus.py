@@ -31,6 +31,7 @@ def _write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     rows: list[Row] = []
     labels: Counter[str] = Counter()
     seconds = held_s = 0.0
+    call_turns = 0
 
     def flush() -> None:
         if rows:
@@ -43,12 +44,13 @@ def _write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
             continue
         rows.append(outcome)
         labels[outcome.label or "unlabelled"] += 1
+        call_turns += outcome.playback is not None and outcome.label_by == "rule"
         seconds, held_s = seconds + outcome.duration, held_s + outcome.duration
         if held_s >= _SHARD_S:
             flush()
             held_s = 0
     flush()
-    return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
+    return {"labels": labels, "seconds": seconds, "call_turns": call_turns, "bad": [asdict(row) for row in bad]}
 
 
 def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
@@ -68,6 +70,9 @@ def _gathered(context: Context, parts: list[Summary]) -> Summary:
     listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
     summary = {"rows": labels.total(), "hours": sum(part["seconds"] for part in parts) / 3600, "labels": labels}
+    if call_turns := sum(part["call_turns"] for part in parts):
+        user = context.run.recipe.data.user_channel
+        summary["note"] = f"; {call_turns} are turns from calls, with the user on channel {user} (data.user_channel)"
     summary |= {"bad_rows": len(bad), "first_bad_rows": bad[:_BAD_ROWS_SHOWN], "bad_rows_file": str(listing)}
     if not labels or len(bad) > context.run.recipe.data.max_bad_share * (len(bad) + labels.total()):
         raise TurncueError(
@@ -139,7 +144,7 @@ INGEST = Stage(
         run.recipe.data.user_channel,
     ],
     work=_ingest,
-    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{_bad_rows(done)}",
+    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done.get('note', '')}{_bad_rows(done)}",
 )
 LABEL = Stage(
     "label",

@@ -1,8 +1,12 @@
 """The three stages that train: the encoder, stage one (align) and stage two (train)."""
 
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import pyarrow.parquet as pq
+
+from turncue.errors import TurncueError
 from turncue_flows.stages.base import Context, Stage, Summary
 
 if TYPE_CHECKING:
@@ -20,8 +24,17 @@ def lineage_of(context: Context) -> "Lineage":
     return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
 
 
+def _require_transcripts(run: "Run") -> None:
+    """Checked before the encoder trains too, so that nobody waits for it only to be stopped."""
+    shards = Path(run.results["version"].summary["dataset"]).glob("train-*.parquet")
+    if not any(len(pq.read_table(shard, columns=["text"]).drop_null()) for shard in shards):
+        raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
+
+
 def _fit(context: Context) -> Summary:
     run = context.run
+    if context.name != "train" and ALIGN.applies(run):
+        _require_transcripts(run)
     device = run.device()
     from turncue.training import setups
     from turncue_flows.trainer import fit
