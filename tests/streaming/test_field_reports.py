@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import soxr
 
-from support.listening import assert_same, hear, of_type, silence
+from support.listening import hear, of_type, silence
 from turncue import Detector
 from turncue.audio.effects import at_level, coloured_noise
 from turncue.audio.pcm import to_mulaw
@@ -114,7 +114,7 @@ def test_a_long_silence_brings_no_events_no_memory_and_no_change(cases, minutes)
         tracemalloc.stop()
     assert held < half_minute.nbytes + 500_000
     early = hear(detector, [half_minute, turn], offset=60 * minutes - 30)
-    assert_same([output.to_dict() for output in late.push(turn) if output.type != "frame"], early)
+    assert alike([output.to_dict() for output in late.push(turn)], early)
 
 
 def test_sound_that_never_pauses_leaves_no_turn_open_for_long(detector, cases):
