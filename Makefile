@@ -11,7 +11,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) torch
-	$(PIP) --editable ".[train,serve,dev]"
+	$(PIP) --editable ".[train,serve,synth,dev]"
 	$(PIP) --no-deps pipecat-ai
 	touch $@
 

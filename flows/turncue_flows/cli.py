@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -171,7 +171,6 @@ def serve(
     from turncue_flows.serving.deploy import serving
 
     with serving(model, host, port, Workdir.choose(workdir)) as name:
-        _end_on_signals()  # Ray has installed handlers of its own
         print(f"Serving {name} at ws://{host}:{port}/v1/stream", flush=True)
         threading.Event().wait()
 
@@ -203,19 +202,13 @@ def synth(
     print(f"{write_corpus(folder, voices, text or [], minutes, seed, Workdir.choose(workdir))} rows in {folder}")
 
 
-def _end_on_signals() -> None:
-    def interrupt(*_: Any) -> None:
-        raise KeyboardInterrupt
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, interrupt)
-
-
 def main() -> None:
     stop_usage_reports()
     # The matrices that NumPy sees are too small to gain from threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    _end_on_signals()
+    # Either signal unwinds the command, which stops what it started.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
     try:
         app()
     except TurncueError as error:

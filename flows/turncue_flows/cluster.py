@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import signal
 import socket
 import subprocess
 import sys
@@ -97,11 +98,13 @@ def connected(log: Path) -> Iterator[None]:
         address = os.environ.get("RAY_ADDRESS") or stack.enter_context(embedded_head(log))
         import ray
 
+        on_terminate = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except ConnectionError as error:
             raise TurncueError(f"cannot reach Ray at {address}: {str(error).splitlines()[0]}") from None
         stack.callback(ray.shutdown)
+        signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a crash dump
         yield
 
 
