@@ -60,6 +60,11 @@ def test_a_teacher_shares_the_target_but_a_true_end_wins_in_the_end():
     assert [taught(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 4.5)] == [0.4, 0.6, 1]
 
 
+def test_a_source_with_only_holds_is_taught_by_the_teacher_alone():
+    turn = Turn(Label.HOLDS, SPANS, [0.8, 0.2], False)
+    assert [taught(turn, probe(State.LISTEN), at_s)[State.SUBMIT] for at_s in (1.7, 3.2)] == [0.8, 0.2]
+
+
 def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
     scenes = list(compose(sample_rows, Surroundings([], []), SceneConfig(), np.random.default_rng(0)))
     assert sorted(turn.text or "" for _, turns in scenes for turn in turns) == sorted(

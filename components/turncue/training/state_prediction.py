@@ -13,9 +13,26 @@ from turncue.training.store import SceneStore
 from turncue.training.targets import targets_for
 
 
+_MAX_HOLD_WEIGHT = 4
+
+
+def _hold_weights(features: SceneStore) -> np.ndarray:
+    """For each scene, what makes its shard's holds count as much as its ends.
+
+    A shard is of one source. If nearly all of its pauses were ends, the sound of the source would give the answer.
+    """
+    counts = np.zeros((len(features), 2))
+    for scene in range(len(features)):
+        for turn in features.turns(scene):
+            counts[scene] += turn.label.is_finished_turn, len(turn.spans) - 1
+    ends, holds = (np.bincount(features.file_of, column) for column in counts.T)
+    return np.clip(ends / np.maximum(holds, 1), 1, _MAX_HOLD_WEIGHT)[features.file_of]
+
+
 class ProbedScenes(Examples):
     def __init__(self, features: SceneStore, config: StateConfig, dropout: float) -> None:
         self._features, self._config, self._dropout = features, config, dropout
+        self._hold_weights = _hold_weights(features)
         self._pieces = [
             (scene, slice(int(piece[0]), int(piece[-1]) + 1))
             for scene, steps in enumerate(features.steps)
@@ -25,7 +42,12 @@ class ProbedScenes(Examples):
 
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]
-        targets = targets_for(self._features.turns(scene), self._features.steps[scene], self._config.teacher_weight)
+        targets = targets_for(
+            self._features.turns(scene),
+            self._features.steps[scene],
+            self._config.teacher_weight,
+            self._hold_weights[scene],
+        )
         steps, probes = targets.draw(rng)
         inside = (steps >= piece.start) & (steps < piece.stop)
         steps, probes = steps[inside], probes[inside]

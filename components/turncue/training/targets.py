@@ -43,7 +43,7 @@ class Targets:
         return steps, probes
 
 
-def targets_for(turns: list[Turn], steps: int, teacher_weight: float) -> Targets:
+def targets_for(turns: list[Turn], steps: int, teacher_weight: float, hold_weight: float = 1) -> Targets:
     times, shape = step_ends(steps) - _EVIDENCE_S, (steps, PROBE_COUNT)
     targets = Targets(np.zeros((*shape, len(State)), np.float32), np.zeros(shape), np.zeros(shape, np.float32))
     _teach_nothing_heard(targets, times <= turns[0].start, playback=turns[0].playback)
@@ -54,7 +54,7 @@ def targets_for(turns: list[Turn], steps: int, teacher_weight: float) -> Targets
             continue
         remembered = region & (times <= turn.end + _MEMORY_S)
         _teach_voice(targets, turn, times, region)
-        _teach_completeness(targets, turn, times, region, teacher_weight)
+        _teach_completeness(targets, turn, times, region, teacher_weight, hold_weight)
         _teach_validity(targets, turn, times, remembered)
         if turn.playback:
             _teach_overlap(targets, turn, times, remembered)
@@ -76,25 +76,26 @@ def _teach_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.nda
 
 
 def _teach_completeness(
-    targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, teacher_weight: float
+    targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, teacher_weight: float, hold_weight: float
 ) -> None:
     asked = probe(State.LISTEN)
     targets.teach(within(times, turn.spans), asked, {State.LISTEN: 1}, chance=0.2)
     resumes = [start for start, _ in turn.spans[1:]] + [np.inf]
     for (_, end), resume, score in zip(turn.spans, resumes, turn.teacher, strict=True):
-        is_last, pause, weight = resume == np.inf, region & within(times, [(end, resume)]), 2.0
+        is_last, has_teacher = resume == np.inf, bool(teacher_weight)
         ended: float | np.ndarray = float(is_last and turn.label is not Label.INCOMPLETE)
-        if is_last and turn.label is Label.HOLDS:
-            if score is None or not teacher_weight:
-                continue
-            ended, weight = score, 1.0
+        if turn.label is Label.HOLDS and has_teacher and score is not None:
+            # With no ends to set them against, this source's holds would only teach the model to know the source.
+            ended = score
+        elif turn.label is Label.HOLDS and is_last:
+            continue
         elif score is not None:
-            # The teacher hears only the start of a pause. A true end grows more certain as its silence goes on.
-            trust = teacher_weight * (np.clip((end + 1.2 - times) / 0.8, 0, 1) if ended else 1)
-            ended = ended + trust * (score - ended)
+            # The teacher hears only the start of a pause, so the label takes over as the silence goes on.
+            ended = ended + teacher_weight * np.clip((end + 1.2 - times) / 0.8, 0, 1) * (score - ended)
+        pause, weight = region & within(times, [(end, resume)]), 1 if is_last else hold_weight
         answer = {State.SUBMIT: ended, State.LISTEN: 1 - ended}
-        targets.teach(pause, asked, answer, chance=0.4)
-        targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=weight)
+        targets.teach(pause, asked, answer, chance=0.4, weight=weight)
+        targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=2 * weight)
 
 
 def _teach_validity(targets: Targets, turn: Turn, times: np.ndarray, where: np.ndarray) -> None:
