@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import ray.train
+import ray.train.torch
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, distributed
@@ -40,6 +41,9 @@ def deepspeed_settings(compute: ComputeConfig, schedule: Schedule, dtype: torch.
 class DeepSpeedEngine:
     def __init__(self, objective: Objective, compute: ComputeConfig, schedule: Schedule, device: Device) -> None:
         os.environ["DS_ACCELERATOR"] = device.kind  # read on import
+        if device.resource:
+            # DeepSpeed takes this as its device's index. Ray shows an Ascend worker only its own, whatever its rank.
+            os.environ["LOCAL_RANK"] = str(ray.train.torch.get_device().index)
         import deepspeed
 
         if device.kind == "cpu":

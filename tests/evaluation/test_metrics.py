@@ -87,12 +87,18 @@ def traced(p_end_in_hold, p_end_at_end):
 
 
 def test_calibration_puts_the_threshold_between_holds_and_ends():
-    assert 0.72 < calibrate([traced(0.72, 0.82)], MODEL, {"medium": 0.6})["medium"].end <= 0.82
+    assert (
+        0.72 < calibrate([traced(0.72, 0.82)] * 20, MODEL, {"medium": 0.6}, {"medium": Policy()})["medium"].end <= 0.82
+    )
+
+
+def test_too_few_holds_leave_the_thresholds_alone():
+    assert calibrate([traced(0, 1)] * 19, MODEL, {"medium": 0.6}, {"medium": Policy(end=0.77)})["medium"].end == 0.77
 
 
 def test_the_gate_passes_a_good_model_and_tells_a_bad_one_why():
     good, eager, deaf = (
-        headline(build_report([traced(*scores)] * 3, {MODEL: Policy()})) for scores in [(0, 1), (1, 1), (0, 0)]
+        headline(build_report([traced(*scores)] * 20, {MODEL: Policy()})) for scores in [(0, 1), (1, 1), (0, 0)]
     )
     assert gate_failures(good, GateConfig()) == []
     assert gate_failures(eager, GateConfig()) == ["at 300 ms it cuts off 100.0% of pauses, and a silence timer 100.0%"]

@@ -6,8 +6,9 @@ from itertools import product
 import numpy as np
 
 from turncue.evaluation.behaviour import clip_ratios, pooled
+from turncue.evaluation.report import ENOUGH_HOLDS, counts
 from turncue.evaluation.traces import Trace
-from turncue.streaming.policy import Eagerness, Policy, default_policies
+from turncue.streaming.policy import Eagerness, Policy
 
 _ENDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
 _MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4)
@@ -17,10 +18,16 @@ _CUTOFFS_PER_SECOND = 0.1
 
 
 def calibrate(
-    traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float]
+    traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float], current: Mapping[Eagerness, Policy]
 ) -> dict[Eagerness, Policy]:
-    """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it."""
-    policies, turns = default_policies(), [trace for trace in traces if trace.clip.spans]
+    """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it.
+
+    With too few holds, answering at once would always look best, so the `current` thresholds stay.
+    """
+    policies, turns = dict(current), [trace for trace in traces if trace.clip.spans]
+    found = counts([turn.clip for turn in turns])
+    if found["holds"] < ENOUGH_HOLDS or not found["ends"]:
+        return policies
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
             policies[eagerness].model_copy(

@@ -1,7 +1,7 @@
 from typing import Any
 
 from turncue.evaluation.config import GateConfig
-from turncue.evaluation.report import BEFORE, TIMER
+from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, TIMER
 
 _CUTOFFS = "cutoffs_at_300ms"
 
@@ -17,7 +17,7 @@ def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
         failures.append(
             f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}"
         )
-    if _CUTOFFS not in metrics[TIMER]:  # the test split has no pauses inside turns
+    if metrics["counts"]["holds"] < ENOUGH_HOLDS or not metrics["counts"]["ends"]:
         return failures
     if _CUTOFFS not in metrics:
         return [*failures, "it cannot answer within 300 ms at any threshold"]

@@ -13,6 +13,7 @@ from turncue.evaluation.traces import TRAILING_S, Clip, Trace
 from turncue.streaming.policy import Policy
 
 MODEL, BEFORE, TIMER, PEER = "turncue", "before", "silence_timer", "smart_turn"
+ENOUGH_HOLDS = 20  # to decide anything by the share that is cut off
 _RESAMPLES = 300
 _TIMER_DELAY_S = 0.6
 _SHORT_ANSWER_S = 1.0
@@ -31,7 +32,7 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
         # The first row is the data as it is. Every system gets the same resamples.
         draws = np.random.default_rng(0).multinomial(len(chosen), np.full(len(chosen), 1 / len(chosen)), _RESAMPLES)
         weights = np.vstack([np.ones(len(chosen)), draws])
-        report[name] = {"counts": _counts([trace.clip for trace in chosen]), "systems": {}}
+        report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": {}}
         for system in systems:
             figures = behaviour.pooled([ratios[system][index] for index in members], weights)
             if pauses := list(_pauses(chosen, system)):
@@ -97,7 +98,7 @@ def _kind(clip: Clip) -> str:
     return "short_answer" if clip.end - clip.spans[0][0] < _SHORT_ANSWER_S else "longer_turn"
 
 
-def _counts(clips: Sequence[Clip]) -> dict[str, int]:
+def counts(clips: Sequence[Clip]) -> dict[str, int]:
     return {
         "clips": len(clips),
         "holds": sum(eot.is_counted(resume - start) for clip in clips for start, resume in clip.holds),

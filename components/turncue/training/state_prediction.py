@@ -12,7 +12,6 @@ from turncue.training.objective import Batch, Example, Examples, Objective
 from turncue.training.store import SceneStore
 from turncue.training.targets import targets_for
 
-
 _MAX_HOLD_WEIGHT = 4
 
 

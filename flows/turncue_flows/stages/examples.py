@@ -10,10 +10,12 @@ import pyarrow.parquet as pq
 
 from turncue.audio.pcm import to_int16
 from turncue.clock import STEP_S, STEP_SAMPLES
+from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, Row, read_rows
 from turncue.device import Device, Precision
 from turncue.training.scenes import SceneConfig, Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
+from turncue_flows.recipe import Recipe
 from turncue_flows.stages.base import Context, Stage, Summary
 from turncue_flows.stages.training import lineage_of
 
@@ -46,6 +48,11 @@ def _compose_shard(shard: Path, every: int, surroundings_file: Path, config: Sce
     return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
 
 
+def _replayed(recipe: Recipe) -> list[Path]:
+    """Fine-tuned only on turns without pauses, say, a model would soon forget that there are any."""
+    return sorted(sample_corpus().glob("*.parquet")) if recipe.start_from and recipe.data.paths else []
+
+
 def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
     dataset, surroundings, tasks = Path(version["dataset"]), context.folder / "surroundings.parquet", []
@@ -60,6 +67,9 @@ def _scenes(context: Context) -> Summary:
         tasks += [
             partial(_compose_shard, shard, every, surroundings, recipe.scenes, recipe.seed, path) for path in paths
         ]
+    for shard in _replayed(recipe):
+        path = context.folder / f"train-sample-{shard.stem}.arrow"
+        tasks.append(partial(_compose_shard, shard, 1, surroundings, recipe.scenes, recipe.seed, path))
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 
@@ -84,6 +94,7 @@ SCENES = Stage(
         run.recipe.scenes,
         run.recipe.seed,
         {name: rule.copies for name, rule in run.recipe.data.sources.items()},
+        *(shard.name for shard in _replayed(run.recipe)),
     ],
     work=_scenes,
     describe=lambda done: f"{done['hours']:.2f} h of augmented audio",

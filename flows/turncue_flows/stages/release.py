@@ -15,7 +15,7 @@ from turncue.bundle import MANIFEST, digest, read_manifest
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.calibration import calibrate
 from turncue.evaluation.gate import gate_failures
-from turncue.evaluation.report import BEFORE, MODEL, PEER, TIMER, build_report, headline
+from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, MODEL, PEER, TIMER, build_report, headline
 from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
 from turncue_flows import console, registry
@@ -68,8 +68,9 @@ def _evaluate(context: Context) -> Summary:
     """Thresholds come from the dev split alone; the test split only scores them."""
     run, exported = context.run, context.inputs["export"].folder / _BUNDLE
     traces = _traces(context, exported)
-    thresholds = calibrate(traces["dev"], MODEL, run.recipe.evaluate.wait_budgets_s)
-    before = {BEFORE: read_manifest(run.start_bundle).thresholds["medium"]} if run.start_bundle else {}
+    current = read_manifest(run.start_bundle or exported).thresholds
+    thresholds = calibrate(traces["dev"], MODEL, run.recipe.evaluate.wait_budgets_s, current)
+    before = {BEFORE: current["medium"]} if run.start_bundle else {}
     report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
     write_json(context.folder / _REPORT, report)
     metrics = headline(report)
@@ -108,6 +109,8 @@ def _describe_scores(done: Summary) -> str:
             if "cutoffs_at_300ms" in metrics.get(name, {})
         ]
         line += f"; false cut-offs at 300 ms {metrics['cutoffs_at_300ms']:.1%} ({', '.join(others)})"
+    if (holds := metrics["counts"]["holds"]) < ENOUGH_HOLDS:
+        line += f"; {holds} pauses inside turns are too few for the gate to judge cut-offs"
     return line
 
 
