@@ -10,8 +10,9 @@ from turncue.evaluation.report import ENOUGH_HOLDS, counts
 from turncue.evaluation.traces import Trace
 from turncue.streaming.policy import Eagerness, Policy
 
-_ENDS = (0.3, 0.4, 0.5, 0.6, 0.7, 0.75, 0.8, 0.85, 0.9)
-_MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4)
+# Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.
+_ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9)
+_MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4, 0.48, 0.56, 0.64)
 _ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
 _CUTOFFS_PER_SECOND = 0.1
