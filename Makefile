@@ -27,4 +27,4 @@ test: lint
 	$(BIN)/pytest
 
 test-all: test
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -rA

@@ -77,12 +77,12 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
         stderr=subprocess.PIPE,
         text=True,
     ) as demo:
-        peak = 0
+        peak, started = 0, time.monotonic()
         while demo.poll() is None:
             peak = max(peak, memory_of(processes_of(env)))
             time.sleep(2)
         events, progress = demo.communicate()
-    print(f"{progress}{events}peak memory {peak / 2**30:.1f} GB")
+    print(f"{progress}{events}peak memory {peak / 2**30:.1f} GB, {time.monotonic() - started:.0f} s")
     assert demo.returncode == 0, progress
     assert "became champion" in progress  # so it beat the silence timer, among the gate's other demands
     right, shuffled = map(float, re.search(r"dev loss ([\d.]+), dev loss shuffled audio ([\d.]+)", progress).groups())

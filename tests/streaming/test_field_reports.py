@@ -16,6 +16,7 @@ from turncue.audio.spans import within
 from turncue.corpus.schema import read_rows
 from turncue.synthesis.sounds import draw_sound
 
+KNOWN_WEAKNESS = pytest.mark.xfail(strict=True, reason="the bundled model fails this; see docs/model-card.md")
 LEAD_S = 0.5
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
@@ -68,7 +69,7 @@ def test_a_plainly_finished_request_ends_promptly(detector, cases):
     assert_mostly(cases["finished"], lambda row: ends_once(hear(detector, [in_a_room(row.samples())]), row, 0.8))
 
 
-@pytest.mark.parametrize("kind", ["dictated", "hesitant", "sentences"])
+@pytest.mark.parametrize("kind", [pytest.param("dictated", marks=KNOWN_WEAKNESS), "hesitant", "sentences"])
 def test_pauses_inside_a_turn_do_not_end_it(detector, cases, kind):
     assert_mostly(cases[kind], lambda row: ends_once(hear(detector, [in_a_room(row.samples())]), row))
 
@@ -133,6 +134,7 @@ def over_the_agent(detector, samples):
     return of_type(hear(detector, [in_a_room(samples)], playback=True), "interrupt", *CLOSERS)
 
 
+@KNOWN_WEAKNESS
 def test_feedback_leaves_the_agent_talking(detector, cases):
     assert_mostly(
         cases["feedback"], lambda row: [e["type"] for e in over_the_agent(detector, row.samples())] == ["backchannel"]

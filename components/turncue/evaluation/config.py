@@ -6,7 +6,8 @@ from turncue.streaming.policy import Eagerness, Probability
 
 class EvaluationConfig(Config):
     wait_budgets_s: dict[Eagerness, float] = Field(
-        {"low": 0.9, "medium": 0.67, "high": 0.45}, description="The mean wait that each eagerness may take on dev data."
+        {"low": 0.9, "medium": 0.67, "high": 0.45},
+        description="The mean wait that each eagerness may take on dev data.",
     )
     max_dev_rows: PositiveInt = 1000
     max_test_rows: PositiveInt = 5000
