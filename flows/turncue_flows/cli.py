@@ -98,9 +98,7 @@ def run(
     if as_json:
         print(json.dumps(result))
     elif "bundle" in result:
-        print(
-            f"Try it: turncue detect FILE --model models:/turncue/{result['version']}\nIts bundle: {result['bundle']}"
-        )
+        print(f"Try it: turncue detect FILE --model {result['bundle']}")
 
 
 @app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger")
@@ -211,6 +209,6 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     try:
         app()
-    except TurncueError as error:
+    except (TurncueError, OSError) as error:
         console.say(f"turncue: {error}")
         sys.exit(1)
