@@ -87,8 +87,8 @@ class Run:
             mode="json", exclude={"data_workers": True, "compute": {"threads"}, "data": {"paths"}}
         )
         settings["data_hash"] = self.results["version"].key
-        patterns = str(settings["data"].pop("sources"))  # their `*` cannot be in the name of an MLflow parameter
-        settings["data"]["sources"] = patterns
+        # As one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
+        settings["data"]["sources"] = str(settings["data"]["sources"])
         tracker = Tracker(self.workdir, fingerprint([settings, self.start_weights]), self.recipe.name, settings)
         self._services.push(lambda failure, *_: tracker.finish("FAILED" if failure else "FINISHED"))
         return tracker
@@ -112,5 +112,4 @@ def run_recipe(recipe: Recipe, workdir: Workdir, until: str = REGISTER) -> dict[
             console.say(f"{stage.name:<9} [{took}] {stage.describe(result.summary)}")
         if until == REGISTER:
             return release.register(run)
-        folders: dict[str, Path] = {name: result.folder for name, result in run.results.items()}
-        return {"stages": {name: str(folder) for name, folder in folders.items()}}
+        return {"stages": {name: str(result.folder) for name, result in run.results.items()}}

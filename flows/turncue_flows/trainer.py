@@ -49,10 +49,8 @@ def _work(config: dict[str, _Job]) -> None:
     try:
         job.device.open()
         objective, train, dev = job.setup()
-        engine, loop = (
-            DeepSpeedEngine(objective, job.compute, job.schedule, job.device),
-            Loop(job.schedule, train, dev, job.seed),
-        )
+        engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
+        loop = Loop(job.schedule, train, dev, job.seed)
         with (folder / CURVE if engine.rank == 0 else Path(os.devnull)).open("a", buffering=1) as curve:
             loop.run(engine, lambda point: print(json.dumps(point), file=curve))
     except (TurncueError, FloatingPointError) as error:
@@ -93,9 +91,8 @@ def fit(context: Context, setup: Callable[[], Setup], schedule: Schedule, device
         while not finished.done():
             wait([finished], timeout=2)
             if points := run.tracker.follow(curve):
-                advance(
-                    points[-1]["step"], points[-1]["steps"], f"loss {sum(p['loss'] for p in points) / len(points):.3f}"
-                )
+                loss = sum(point["loss"] for point in points) / len(points)
+                advance(points[-1]["step"], points[-1]["steps"], f"loss {loss:.3f}")
     if error := finished.exception():
         with run.workdir.log.open("a") as log:
             print(error, file=log)

@@ -94,6 +94,7 @@ def test_a_channel_can_be_chosen(folder):
     [
         ("clips/gone.wav,,,,,", "clips/gone.wav: no such file"),
         ("list.csv,,,,,", "list.csv: not an audio file"),
+        ("clips/a\0.wav,,,,,", "null byte"),
         (",text,,,,", "names no audio"),
         ("clips/a.wav,,,finished,,", "label 'finished' is not one of complete"),
         ("clips/a.wav,,,,1.5,0.5", "end 0.5 is not after start 1.5"),

@@ -24,8 +24,8 @@ _BLOCK_SAMPLES = 32_768
 def open_file(path: Path) -> BinaryIO:
     try:
         return path.open("rb")
-    except OSError as error:
-        raise TurncueError((error.strerror or str(error)).lower()) from None
+    except (OSError, ValueError) as error:
+        raise TurncueError((getattr(error, "strerror", None) or str(error)).lower()) from None
 
 
 def read_blocks(file: BinaryIO) -> tuple[int, int, Iterator[np.ndarray]]:
