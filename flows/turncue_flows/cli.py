@@ -38,7 +38,7 @@ EagernessOption = Annotated[
 
 @app.command(epilog="Example: turncue detect call.wav --channel 0 --playback 0-3.5,8-9")
 def detect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", readable=False)],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", readable=False)],
     model: ModelOption = None,
     as_json: JsonOption = False,
     frames: Annotated[bool, typer.Option("--frames", help="Add the probabilities of every 80 ms step.")] = False,
@@ -103,7 +103,7 @@ def run(
 
 @app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger")
 def evaluate(
-    data: Annotated[list[Path], typer.Argument(metavar="DATA...", help="Anything that `run --data` takes.")],
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Anything that `run --data` takes.")],
     model: ModelOption = None,
     split: Annotated[
         Literal["train", "dev", "test"] | None, typer.Option(help="Leave out rows of other splits.")
@@ -187,7 +187,7 @@ def demo(workdir: WorkdirOption = None) -> None:
 @app.command(epilog="Example: turncue synth corpus/ en_US-john-medium en_US-ljspeech-medium --minutes 30")
 def synth(
     folder: Path,
-    voices: Annotated[list[str], typer.Argument(metavar="VOICE...", help="Piper voice names, or Kokoro .bin files.")],
+    voices: Annotated[list[str], typer.Argument(metavar="VOICE", help="Piper voice names, or Kokoro .bin files.")],
     text: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="What to say. Repeatable.")] = None,
     minutes: Annotated[float, typer.Option(min=0.1, max=600_000)] = 20,
     seed: int = 0,
