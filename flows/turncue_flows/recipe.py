@@ -16,8 +16,6 @@ from turncue.evaluation.config import EvaluationConfig, GateConfig
 from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.scenes import SceneConfig
 
-DEFAULT = "quickstart"
-
 
 class Recipe(Config):
     name: str
@@ -59,7 +57,7 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
 
-def load_recipe(name: str = DEFAULT, overrides: Sequence[str] = (), data: Sequence[Path] = ()) -> Recipe:
+def load_recipe(name: str, overrides: Sequence[str] = (), data: Sequence[Path] = ()) -> Recipe:
     settings = _settings(name, Path(), ())
     for override in overrides:
         settings = _merged(settings, _parsed(override))

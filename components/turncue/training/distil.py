@@ -7,6 +7,7 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
+from turncue.audio.pcm import to_float
 from turncue.audio.spans import within
 from turncue.clock import step_ends
 from turncue.model.architecture import FRAMES_PER_STEP, readout_layers
@@ -44,7 +45,7 @@ class Crops(Examples):
             "cues": targets.answers[crop, asked, [State.LISTEN, State.SUBMIT]],
             "cue_weights": (targets.chance * targets.weight)[crop, asked],
         }
-        mels = self._log_mel(torch.from_numpy(audio[crop].reshape(1, -1) / np.float32(32768)))[0]
+        mels = self._log_mel(torch.from_numpy(to_float(audio[crop].ravel()))[None])[0]
         return {"mels": mels} | {name: torch.tensor(array, dtype=torch.float32) for name, array in example.items()}
 
 

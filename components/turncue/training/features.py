@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from turncue.audio.pcm import to_float
 from turncue.model.architecture import MELS_PER_STEP
 from turncue.model.encoder import StreamingEncoder
 from turncue.model.log_mel import LogMel
@@ -20,7 +21,7 @@ def encode(scenes: SceneStore, encoder: StreamingEncoder) -> Iterator[tuple[np.n
     # A long scene goes in pieces, each with all the audio before it that its output can depend on.
     reach = shape.layers * (shape.window_steps + shape.convolution_kernel) + 2
     for audio, turns in scenes:
-        mels = log_mel(torch.from_numpy(audio.reshape(1, -1) / np.float32(32768))).to(weight)
+        mels = log_mel(torch.from_numpy(to_float(audio.ravel()))[None]).to(weight)
         pieces = []
         for start in range(0, len(audio), _PIECE_STEPS):
             first = max(0, start - reach)
