@@ -189,6 +189,7 @@ def synth(
     folder: Path,
     voices: Annotated[list[str], typer.Argument(metavar="VOICE", help="Piper voice names, or Kokoro .bin files.")],
     text: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="What to say. Repeatable.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="KIND", help="Such as dictation. Repeatable.")] = None,
     minutes: Annotated[float, typer.Option(min=0.1, max=600_000)] = 20,
     seed: int = 0,
     workdir: WorkdirOption = None,
@@ -197,7 +198,8 @@ def synth(
     require_extra("synth", "turncue synth")
     from turncue_flows.synthesis import write_corpus
 
-    print(f"{write_corpus(folder, voices, text or [], minutes, seed, Workdir.choose(workdir))} rows in {folder}")
+    rows = write_corpus(folder, voices, text or [], only or [], minutes, seed, Workdir.choose(workdir))
+    print(f"{rows} rows in {folder}")
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from turncue.corpus.schema import write_rows
 from turncue.errors import TurncueError
+from turncue.synthesis.scripts import MIX
 from turncue.synthesis.speak import synthesise
 from turncue.synthesis.texts import Texts, read_texts
 from turncue.synthesis.voices import load_voice
@@ -23,19 +24,29 @@ def _texts(paths: tuple[Path, ...]) -> Texts:
     return read_texts(paths)
 
 
-def _write_shard(voices: list[str], texts: tuple[Path, ...], minutes: float, seed: str, path: Path) -> int:
-    rows = list(synthesise(voices, _texts(texts), 60 * minutes, seed))
+def _write_shard(
+    voices: list[str], texts: tuple[Path, ...], kinds: Sequence[str], minutes: float, seed: str, path: Path
+) -> int:
+    rows = list(synthesise(voices, _texts(texts), 60 * minutes, seed, kinds))
     write_rows(rows, path)
     return len(rows)
 
 
 def write_corpus(
-    folder: Path, voices: Sequence[str], texts: Sequence[Path], minutes: float, seed: int, workdir: Workdir
+    folder: Path,
+    voices: Sequence[str],
+    texts: Sequence[Path],
+    kinds: Sequence[str],
+    minutes: float,
+    seed: int,
+    workdir: Workdir,
 ) -> int:
     """Returns the number of rows. The same command carries on where an interrupted one stopped."""
+    if unknown := set(kinds) - set(MIX):
+        raise TurncueError(f"{min(unknown)}: no such kind of turn; they are {', '.join(MIX)}")
     folder, paths = folder.absolute(), tuple(path.absolute() for path in texts)
     names = [str(Path(voice).absolute()) if voice.endswith(".bin") else voice for voice in voices]
-    receipts = folder / f".{fingerprint([names, paths, minutes, seed])}"
+    receipts = folder / f".{fingerprint([names, paths, kinds, minutes, seed])}"
     if folder.exists() and not receipts.exists() and any(folder.iterdir()):
         raise TurncueError(f"{folder}: is not empty")
     _texts(paths)
@@ -45,7 +56,7 @@ def write_corpus(
     workdir.create()
     sizes = [min(_SHARD_MINUTES, minutes - done) for done in range(0, math.ceil(minutes), _SHARD_MINUTES)]
     tasks = [
-        partial(_write_shard, names, paths, size, f"{seed}.{index}", folder / f"{index:05d}.parquet")
+        partial(_write_shard, names, paths, kinds, size, f"{seed}.{index}", folder / f"{index:05d}.parquet")
         for index, size in enumerate(sizes)
     ]
     with cluster.connected(workdir.log):

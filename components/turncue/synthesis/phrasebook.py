@@ -4,7 +4,9 @@ import re
 import string
 from random import Random
 
-FILLERS = ("um", "uh", "um", "uh", "er", "like", "you know", "let me see", "I mean")
+# Sounds that a voice would misread are given as phonemes. These are their spellings.
+SPELLINGS = {"[[mˈhm]]": "mm-hm", "[[ʌmhˈʌm]]": "um-hum", "[[ˈʌːːm]]": "um", "[[ˈʌːː]]": "uh", "[[ˈæːːnd]]": "and"}
+FILLERS = ("um", "uh", "[[ˈʌːːm]]", "[[ˈʌːː]]", "[[ˈæːːnd]]", "er", "like", "you know", "let me see", "I mean", "so")
 DANGLERS = ("and", "but", "the", "to", "because", "um", "uh", "with", "or", "my", "for")
 BACKCHANNELS = (
     "yeah", "yeah", "yes", "yes", "okay", "okay", "right", "uh-huh", "uh-huh", "[[mˈhm]]", "[[ʌmhˈʌm]]", "sure",
@@ -32,12 +34,24 @@ _GRAMMAR = {
     "day": "Monday|Tuesday|Wednesday|Thursday|Friday|Saturday|Sunday",
     "count": "two|three|four|five|six|eight|ten|twelve",
     "city": "Boston|Leeds|Denver|Mumbai|Lisbon|Toronto|Sydney|Chicago|Nairobi|Glasgow|Seattle|Osaka",
-    "name": "Maria|James|Priya|Chen|Olga|Samir|Laura|Kofi|Daniel|Yuki|Hannah|Pedro|Miller|Novak|Patel|Garcia",
+    "name": "Maria|James|Priya|Chen|Olga|Samir|Laura|Kofi|Daniel|Yuki|Hannah|Pedro|Miller|Novak|Patel|Garcia|"
+    "Evans|Okafor|Brooks|Singh|Tanaka|Reed|Murphy|Alex|Sam|Kim|Lee|Fischer|Costa|Ward|Nina|Omar",
     "street": "Maple|Station|Church|Harbour|Oak|Mill|Park|Victoria|Cedar|Union",
     "answer": "no|no|no|nope|stop|stop|wait|wait|hold on|hang on|no thanks|yes please|correct|that's wrong|"
     "thank you|goodbye|hello?|sorry?|what?|never mind|go back|cancel|repeat that|not really|that's all|maybe|"
+    "stop it|wait a second|one moment|excuse me|no no|not that one|sorry, no|"
     "{day}|{count}|{city}|{name}|{when}|the {thing}|{count} o'clock",
-    "number_opener": "my number is|it's|the number is|you can reach me on|my phone number is|call me on",
+    "number_opener": "my number is|it's|the number is|you can reach me on|my phone number is|call me on|"
+    "the {thing} number is|my {secret} is|the {secret} is|that's|yes, it's|okay, so it's",
+    "secret": "reference|account number|card number|pin|member number|zip code",
+    "name_opener": "it's {name}, spelled|my name is {name}, that's|the last name is {name},|{name}, that is|"
+    "my {name_kind} is {name}, that's|you spell it|that's spelled",
+    "name_kind": "first name|family name|last name",
+    "email_opener": "my email is|my email address is|it's|send it to|the email is",
+    "email_middle": "dot {name}|dot {name}|underscore {name}|dash {name}|{name}",
+    "domain": "at {host} dot {ending}",
+    "host": "example|mail|home|work|inbox|web|office",
+    "ending": "com|com|org|net|co dot UK",
 }
 
 
@@ -63,11 +77,13 @@ def dictation(rng: Random) -> tuple[str, list[str]]:
         # Hyphens keep "A" a letter rather than an article.
         return "-".join(rng.choices(string.ascii_uppercase, k=count))
 
-    kind = rng.choice(["digits", "digits", "spelling", "email", "address"])
+    kind = rng.choices(["digits", "spelling", "email", "address"], [8, 5, 5, 1])[0]
+    first, *sizes = rng.choice([(3, 3, 4), (3, 3, 4), (3, 4), (2, 2, 2, 2), (3, 2, 4), (4, 4, 4), (3, 3, 3), (2, 3)])
+    spelled = [letters(rng.randint(1, 3)) for _ in sizes]
     groups = {
-        "digits": [f"{rng.choice(['{number_opener}', '{number_opener}', ''])} {digits(3)}", digits(3), digits(4)],
-        "spelling": [f"it's {{name}}, spelled {letters(2)}", letters(rng.randint(1, 3)), letters(rng.randint(2, 3))],
-        "email": ["my email is {name}", f"dot {{name}} {digits(2)}", f"at example dot {rng.choice(['com', 'org'])}"],
+        "digits": [f"{'{number_opener}' * (rng.random() < 0.8)} {digits(first)}", *map(digits, sizes)],
+        "spelling": [f"{{name_opener}} {letters(rng.randint(2, 3))}", *spelled],
+        "email": ["{email_opener} {name}", f"{{email_middle}} {digits(rng.choice([0, 0, 2]))}", "{domain}"],
         "address": [f"I live at {digits(2)}", f"{{street}} {rng.choice(['Street', 'Road', 'Avenue'])}", "in {city}"],
     }[kind]
     return kind, [_expand(group, rng) for group in groups]

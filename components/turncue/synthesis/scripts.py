@@ -1,7 +1,7 @@
 """What synthetic callers say, and where they pause."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from random import Random
 
@@ -13,6 +13,8 @@ _QUESTION = re.compile(
     r"(?:can|could|would|will|do|does|did|is|are|have|has|should|may) (?:you|i|we|it|there|they|that|the|my))\b",
     re.IGNORECASE,
 )
+# How often each kind of turn is drawn.
+MIX = {"request": 34, "call": 22, "halting": 10, "reply": 18, "dictation": 8, "objection": 4, "abandoned": 4}
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,17 @@ def request(text: str, rng: Random) -> Script:
     return Script("request", tuple(phrases))
 
 
+def halting(text: str, rng: Random) -> Script:
+    """Someone searching for words says a few at a time, and their voice may fall as if each group were the last."""
+    words, phrases, slowness = text.split(), [], rng.uniform(1, 1.8)
+    while (size := rng.randint(1, 3)) < len(words):
+        group = unfinished(" ".join(words[:size]))[:-1] + rng.choice(",,.")
+        phrases.append(Phrase(group, min(2.0, slowness * _hesitation_s(rng))))
+        words = words[size:]
+    ending = finished(text)[-1]
+    return Script("halting", (*phrases, Phrase(unfinished(" ".join(words))[:-1] + ending)))
+
+
 def abandoned(text: str, rng: Random) -> Script:
     words = text.split()
     said = " ".join(words[: rng.randrange(1, max(2, len(words) - 1))])
@@ -76,8 +89,8 @@ def objection(text: str, rng: Random) -> Script:
 
 def dictation(rng: Random) -> Script:
     kind, groups = phrasebook.dictation(rng)
-    held = [Phrase(unfinished(group), rng.uniform(0.3, 1.1)) for group in groups[:-1]]
-    return Script(kind, (*held, Phrase(finished(groups[-1]))))
+    held = [Phrase(unfinished(group), rng.uniform(0.4, 1.4)) for group in groups[:-1]]
+    return Script(f"dictation-{kind}", (*held, Phrase(finished(groups[-1]))))
 
 
 def short_reply(rng: Random) -> Script:
@@ -86,16 +99,18 @@ def short_reply(rng: Random) -> Script:
     return Script("answer", (Phrase(finished(phrasebook.short_answer(rng))),))
 
 
-def draw(rng: Random, sentences: Sequence[str] = (), call_turns: Sequence[Script] = ()) -> Script:
-    """One script from the whole mix. With no texts given, the built-in phrasebook supplies them."""
-    if call_turns and rng.random() < 0.3:
-        return rng.choice(call_turns)
+def draw(
+    rng: Random, sentences: Sequence[str] = (), call_turns: Sequence[Script] = (), kinds: Sequence[str] = tuple(MIX)
+) -> Script:
+    """One script of one of `kinds`. With no texts given, the built-in phrasebook supplies them."""
     text = rng.choice(sentences) if sentences and rng.random() < 0.9 else phrasebook.request(rng)
-    makers = {
-        lambda: request(text, rng): 0.52,
-        lambda: short_reply(rng): 0.28,
-        lambda: dictation(rng): 0.1,
-        lambda: objection(text, rng): 0.05,
-        lambda: abandoned(text, rng): 0.05,
+    makers: dict[str, Callable[[], Script]] = {
+        "request": lambda: request(text, rng),
+        "call": lambda: rng.choice(call_turns) if call_turns else request(text, rng),
+        "halting": lambda: halting(text, rng),
+        "reply": lambda: short_reply(rng),
+        "dictation": lambda: dictation(rng),
+        "objection": lambda: objection(text, rng),
+        "abandoned": lambda: abandoned(text, rng),
     }
-    return rng.choices(list(makers), list(makers.values()))[0]()
+    return makers[rng.choices(kinds, [MIX[kind] for kind in kinds])[0]]()

@@ -14,7 +14,8 @@ from turncue.audio.effects import at_level
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, runs
 from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus.schema import MIN_PAUSE_S, Audio, Label, Row, intervals
-from turncue.synthesis.scripts import Script, draw
+from turncue.synthesis.phrasebook import SPELLINGS
+from turncue.synthesis.scripts import MIX, Script, draw
 from turncue.synthesis.sounds import draw_sound
 from turncue.synthesis.texts import Texts
 from turncue.synthesis.voices import Voice, load_voice
@@ -62,7 +63,6 @@ def _row(name: str, samples: Samples, **fields: object) -> Row:
         "id": name,
         "audio": audio,
         "duration": len(samples) / SAMPLE_RATE,
-        "source": "synthetic",
         "label_by": "rule",
     }
     return Row.model_validate(known | fields)
@@ -70,7 +70,7 @@ def _row(name: str, samples: Samples, **fields: object) -> Row:
 
 def spoken_row(name: str, script: Script, voice_name: str, rng: Random) -> Row:
     samples, spans, intent_time = perform(script, load_voice(voice_name), rng)
-    text = re.sub(r"\[\[.*?\]\]", "mm-hm", " ".join(phrase.text for phrase in script.phrases))
+    text = re.sub(r"\[\[.*?\]\]", lambda sound: SPELLINGS[sound[0]], " ".join(phrase.text for phrase in script.phrases))
     return _row(
         f"{script.kind}-{name}",
         samples,
@@ -78,22 +78,27 @@ def spoken_row(name: str, script: Script, voice_name: str, rng: Random) -> Row:
         speech=intervals(spans),
         intent_time=intent_time,
         label=script.label,
+        source=f"synthetic-{script.kind.split('-')[0]}",
         speaker=Path(voice_name).stem,
         language="en",
     )
 
 
-def synthesise(voice_names: Sequence[str], texts: Texts, seconds: float, seed: str) -> Iterator[Row]:
-    """About `seconds` of turns in the given voices, with a few sounds that are not speech among them."""
+def synthesise(
+    voice_names: Sequence[str], texts: Texts, seconds: float, seed: str, kinds: Sequence[str] = ()
+) -> Iterator[Row]:
+    """About `seconds` of turns in the given voices. Unless `kinds` are named, a few are sounds that are not speech."""
     rng = Random(seed)
     for number in count():
         if seconds <= 0:
             return
         name = f"{seed}-{number}"
-        if rng.random() < _SOUND_SHARE:
+        if not kinds and rng.random() < _SOUND_SHARE:
             sound = draw_sound(np.random.default_rng(rng.getrandbits(64)))
-            row = _row(f"sound-{name}", sound, speech=[], label=Label.NOISE, language="zxx")
+            row = _row(f"sound-{name}", sound, speech=[], label=Label.NOISE, language="zxx", source="synthetic-sound")
         else:
-            row = spoken_row(name, draw(rng, texts.sentences, texts.call_turns), rng.choice(voice_names), rng)
+            row = spoken_row(
+                name, draw(rng, texts.sentences, texts.call_turns, kinds or list(MIX)), rng.choice(voice_names), rng
+            )
         seconds -= row.duration
         yield row

@@ -1,6 +1,7 @@
 """Text-to-speech voices behind one interface: Piper's, and Kokoro's."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -25,6 +26,11 @@ _KOKORO_RATE = 24_000
 _PHONEMISER_VOICE = "en_US-ljspeech-medium"
 
 
+def _readable(text: str) -> str:
+    """Piper drops punctuation that follows phonemes, and with it the intonation, so it goes inside their brackets."""
+    return re.sub(r"\]\]([,.?])", r"\1]]", text)
+
+
 def load_voice(name: str) -> Voice:
     """`name` is a Piper voice such as en_US-john-medium, or the path of a Kokoro voice file (.bin)."""
     return _kokoro_voice(Path(name)) if name.endswith(".bin") else _piper_voice(name)
@@ -46,12 +52,12 @@ def _piper_voice(name: str) -> Voice:
     def say(text: str, rng: Random) -> Samples:
         style = SynthesisConfig(
             speaker_id=rng.randrange(voice.config.num_speakers) if voice.config.num_speakers > 1 else None,
-            length_scale=rng.uniform(0.8, 1.15),
+            length_scale=rng.uniform(0.8, 1.25),
             noise_scale=rng.uniform(0.5, 0.85),
             noise_w_scale=rng.uniform(0.6, 1.0),
             normalize_audio=False,
         )
-        audio = np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, style)])
+        audio = np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(_readable(text), style)])
         return soxr.resample(audio, voice.config.sample_rate, SAMPLE_RATE)
 
     return say
@@ -70,7 +76,7 @@ def _kokoro_voice(path: Path) -> Voice:
     session, vocabulary = _kokoro()
 
     def say(text: str, rng: Random) -> Samples:
-        phonemes = " ".join("".join(sentence) for sentence in _piper(_PHONEMISER_VOICE).phonemize(text))
+        phonemes = " ".join("".join(sentence) for sentence in _piper(_PHONEMISER_VOICE).phonemize(_readable(text)))
         ids = [vocabulary[phoneme] for phoneme in phonemes if phoneme in vocabulary][: len(styles_by_length) - 1]
         speed = np.array([rng.uniform(0.9, 1.2)], np.float32)
         (audio,) = session.run(None, {"input_ids": [[0, *ids, 0]], "style": styles_by_length[len(ids)], "speed": speed})
