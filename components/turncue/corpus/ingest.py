@@ -11,12 +11,11 @@ import soundfile
 from pydantic import ValidationError
 
 from turncue.audio.files import mono, open_file, read_recording
-from turncue.audio.pcm import to_int16
 from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus import calls, cells
 from turncue.corpus.manifests import Fields
 from turncue.corpus.rules import DataConfig
-from turncue.corpus.schema import MAX_CLIP_S, MAX_RECORDING_S, TIME_SLACK_S, Audio, Row, intervals
+from turncue.corpus.schema import MAX_CLIP_S, MAX_RECORDING_S, TIME_SLACK_S, Row, flac_audio, intervals
 from turncue.corpus.sources import Batch, Record, audio_path
 from turncue.errors import TurncueError, describe
 
@@ -113,9 +112,7 @@ def _clip(samples: Samples) -> Fields:
         raise TurncueError(
             f"a turn of over {MAX_CLIP_S} s; give its turns as rows with start and end, or each side on its own channel"
         )
-    flac = io.BytesIO()
-    soundfile.write(flac, to_int16(samples), SAMPLE_RATE, format="FLAC", compression_level=0.2)
-    return {"audio": Audio(bytes=flac.getvalue()), "duration": duration}
+    return {"audio": flac_audio(samples), "duration": duration}
 
 
 def _call_rows(user: Samples, spoken: list[Span], playback: list[Span], common: Fields) -> Iterator[Row]:

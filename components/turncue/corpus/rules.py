@@ -16,6 +16,7 @@ class SourceRule(Config):
     )
     dev_share: float | None = Field(None, ge=0, lt=1)
     test_share: float | None = Field(None, ge=0, lt=1)
+    teacher: bool = Field(True, description="Whether `label.teacher` is asked about it.")
     copies: int | None = Field(None, ge=1, description="Differently augmented copies to train on.")
 
 

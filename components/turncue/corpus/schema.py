@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import soundfile
 from pydantic import Field, model_validator
 
+from turncue.audio.pcm import to_int16
 from turncue.clock import SAMPLE_RATE, Samples, Span
 from turncue.config import Config
 from turncue.errors import TurncueError
@@ -70,6 +71,12 @@ class Audio(Config):
     path: str | None = None
 
 
+def flac_audio(samples: Samples) -> Audio:
+    flac = io.BytesIO()
+    soundfile.write(flac, to_int16(samples), SAMPLE_RATE, format="FLAC", compression_level=0.2)
+    return Audio(bytes=flac.getvalue())
+
+
 class Row(Config):
     id: str
     audio: Audio = Field(description="Mono, 16 kHz.")
@@ -110,6 +117,10 @@ class Row(Config):
     @property
     def spans(self) -> list[Span]:
         return [(span.start, span.end) for span in self.speech or []]
+
+    @property
+    def word_ends(self) -> list[float]:
+        return [word.end for word in self.words or []]
 
 
 def intervals(spans: Iterable[Span]) -> list[Interval]:

@@ -56,7 +56,9 @@ def read_texts(paths: Sequence[Path]) -> Texts:
             texts.call_turns += [turn for sides in calls.values() for turn in _turns(sides)]
         else:
             texts.sentences += [sentence for row in rows for sentence in _sentences(row, path)]
-    texts.sentences = [text for text in texts.sentences if re.search(r"\w", text) and len(text.split()) <= _MAX_WORDS]
+    # A mark that stands alone could become a phrase with nothing to say.
+    worded = ([word for word in text.split() if re.search(r"[^\W_]", word)] for text in texts.sentences)
+    texts.sentences = [" ".join(words) for words in worded if 0 < len(words) <= _MAX_WORDS]
     return texts
 
 

@@ -12,11 +12,14 @@ from pydantic import Field
 from turncue.audio import effects
 from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, to_samples
 from turncue.config import Config
-from turncue.corpus.schema import Label, Row
+from turncue.corpus.schema import Label, Row, flac_audio, intervals
+from turncue.training.hesitations import with_hesitations, word_gaps
 from turncue.training.retiming import retimed
 from turncue.training.timeline import Turn
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+_SOUND_SPEED = (0.55, 1.6)
 
 
 class SceneConfig(Config):
@@ -24,13 +27,16 @@ class SceneConfig(Config):
     length_s: float = Field(14, gt=0, description="A scene takes turns until it is this long.")
     level_db: tuple[float, float] = (-44, -16)
     snr_db: tuple[float, float] = (8, 45)
-    speed: tuple[float, float] = (0.87, 1.13)
+    speed: tuple[float, float] = (0.85, 1.22)
     noisy_share: Share = 0.85
     room_share: Share = 0.45
     telephone_share: Share = 0.35
-    sound_share: Share = Field(0.1, description="Turns followed by a sound that is not speech.")
+    sound_share: Share = Field(0.16, description="Turns followed by a sound that is not speech.")
+    fragment_share: Share = Field(0.08, description="Turns preceded by a word or two on their own.")
+    hesitation_share: Share = Field(0.3, description="Turns that are given pauses in mid-phrase.")
     distant_share: Share = 0.05
     playback_share: Share = Field(0.25, description="Turns also taught as if the agent were speaking.")
+    echo_share: Share = Field(0.3, description="Those of them under which the agent's voice comes back.")
 
 
 @dataclass(frozen=True)
@@ -58,45 +64,68 @@ def compose(
 ) -> Iterator[tuple[Samples, list[Turn]]]:
     """Scenes that use each of `rows` once, in a random order."""
     waiting = [rows[index] for index in rng.permutation(len(rows)) if rows[index].label is not Label.IMPULSE_RESPONSE]
+    talkers = [row for row in rows if row.spans]
     while waiting:
         parts: list[Samples] = []
         turns: list[Turn] = []
         elapsed_s = 0.0
         while waiting and elapsed_s < config.length_s:
-            wants_sound = surroundings.noises and rng.random() < config.sound_share
-            row = surroundings.noise(rng) if wants_sound else waiting.pop()
-            samples, turn = _placed(row, elapsed_s, surroundings, config, rng)
+            if surroundings.noises and rng.random() < config.sound_share:
+                row = surroundings.noise(rng)
+            elif waiting[-1].spans and rng.random() < config.fragment_share:
+                row = _fragment(waiting[-1], rng)
+            else:
+                row = waiting.pop()
+            samples, turn = _placed(row, surroundings, config, rng)
+            if turn.playback and not turn.distant and talkers and rng.random() < config.echo_share:
+                samples = samples + _echo(talkers[int(rng.integers(len(talkers)))], len(samples), surroundings, rng)
             parts.append(samples)
-            turns.append(turn)
+            turns.append(turn.later(elapsed_s))
             elapsed_s += len(samples) / SAMPLE_RATE
         scene = np.concatenate(parts)
         yield _on_the_line(np.pad(scene, (0, -len(scene) % STEP_SAMPLES)), surroundings, config, rng), turns
 
 
-def _placed(
-    row: Row, at_s: float, surroundings: Surroundings, config: SceneConfig, rng: Generator
-) -> tuple[Samples, Turn]:
+def _at_speed(samples: Samples, speed: float) -> Samples:
+    return samples if speed == 1 else soxr.resample(samples, SAMPLE_RATE * speed, SAMPLE_RATE, "LQ")
+
+
+def _fragment(row: Row, rng: Generator) -> Row:
+    """A word or two of the row. Without these, a brief sound in a real recording would nearly always be noise."""
+    samples, (start, end) = row.samples(), row.spans[int(rng.integers(len(row.spans)))]
+    end = min([end, *word_gaps(samples, [(start, end)], row.word_ends)[int(rng.integers(2)) :]])
+    only_speech = {"label": Label.HOLDS, "speech": intervals([(start, end)]), "playback": []}
+    kept = {"audio": flac_audio(samples[: to_samples(end) + 1])}
+    return row.model_copy(update=only_speech | kept | dict.fromkeys(("text", "words", "teacher", "intent_time")))
+
+
+def _echo(talker: Row, size: int, surroundings: Surroundings, rng: Generator) -> Samples:
+    """The agent's own voice, back through the room."""
+    voice = effects.reverberate(np.resize(talker.samples(), size), surroundings.room(rng), rng.uniform(0.7, 3))
+    return effects.at_level(voice, rng.uniform(-38, -20))
+
+
+def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Generator) -> tuple[Samples, Turn]:
     """The row at about unit level, with silence around it."""
     assert row.label is not None
-    speed = rng.uniform(*config.speed) if rng.random() < 0.6 else 1.0
-    samples = row.samples() if speed == 1 else soxr.resample(row.samples(), SAMPLE_RATE * speed, SAMPLE_RATE, "LQ")
     lead_s = rng.uniform(0, 0.5) + (rng.uniform(0, 7) if rng.random() < 0.05 else 0)
-    playback = row.begins_in_playback or rng.random() < (
-        0.8 if row.label is Label.BACKCHANNEL else config.playback_share
-    )
+    share = 0.8 if row.label is Label.BACKCHANNEL else config.playback_share
+    playback = row.begins_in_playback or rng.random() < share
     if not row.label.is_speech:
-        size = min(len(samples), to_samples(rng.uniform(0.5, 5)))
-        sound = samples[(start := rng.choice([0, int(rng.integers(len(samples) - size + 1))])) : start + size]
-        sound = sound * np.float32(
-            10 ** (rng.uniform(-12, 3) / 20) / max(effects.rms(samples), np.abs(samples).max() / 8)
-        )
-        turn = Turn(row.label, [(at_s + lead_s, at_s + lead_s + size / SAMPLE_RATE)], [None], playback)
+        sound = _sound(row.samples(), rng)
+        turn = Turn(row.label, [(lead_s, lead_s + len(sound) / SAMPLE_RATE)], [None], playback)
         return np.pad(sound, (to_samples(lead_s), to_samples(rng.uniform(0.3, 1)))), turn
 
-    spans = [(start / speed, end / speed) for start, end in row.spans]
+    speed = rng.uniform(*config.speed) if rng.random() < 0.6 else 1.0
+    samples, spans = _at_speed(row.samples(), speed), [(start / speed, end / speed) for start, end in row.spans]
     spoken = np.concatenate([samples[to_samples(start) : to_samples(end) + 1] for start, end in spans])
     samples = samples * np.float32(10 ** (rng.uniform(-4, 4) / 20) / effects.rms(spoken))
     teacher = row.teacher or [None] * len(spans)
+    may_hesitate = row.intent_time is None and row.label is not Label.BACKCHANNEL
+    if may_hesitate and rng.random() < config.hesitation_share:
+        gaps = word_gaps(samples, spans, [end / speed for end in row.word_ends])
+        samples, spans, origins = with_hesitations(rng, samples, spans, gaps)
+        teacher = [None if origin is None else teacher[origin] for origin in origins]
     trail_s = rng.uniform(*{Label.INCOMPLETE: (1.2, 3), Label.HOLDS: (0.6, 1.2)}.get(row.label, (0.8, 2)))
     # Nobody expects to keep the floor through a long silence after what sounds like an end.
     may_stretch = [(score or 0) < 0.5 and row.intent_time is None for score in teacher]
@@ -104,9 +133,21 @@ def _placed(
     if distant := rng.random() < config.distant_share:
         samples = effects.reverberate(samples, surroundings.room(rng), wet := rng.uniform(1.5, 4))
         samples *= np.float32(10 ** (rng.uniform(-22, -10) / 20) / wet)
-    intent_time = row.intent_time and row.intent_time / speed - spans[0][0] + moved[0][0] + at_s
-    placed = [(start + at_s, end + at_s) for start, end in moved]
-    return samples, Turn(row.label, placed, teacher, playback or distant, distant, intent_time, row.text, row.language)
+    intent_time = row.intent_time and row.intent_time / speed - spans[0][0] + moved[0][0]
+    return samples, Turn(row.label, moved, teacher, playback or distant, distant, intent_time, row.text, row.language)
+
+
+def _sound(recording: Samples, rng: Generator) -> Samples:
+    """A few hundred noises have to stand for all, so each is heard at many pitches, and often from its loudest part."""
+    recording = _at_speed(recording, np.exp(rng.uniform(*np.log(_SOUND_SPEED))) if rng.random() < 0.8 else 1)
+    size = min(len(recording), to_samples(rng.uniform(0.4, 3.5)))
+    if rng.random() < 0.7:
+        start = int(np.abs(recording).argmax() - rng.uniform(0.1, 0.7) * size)
+    else:
+        start = int(rng.integers(len(recording)))
+    sound = recording[np.clip(start, 0, len(recording) - size) :][:size]
+    sound = effects.colour(rng, sound) if rng.random() < 0.5 else sound
+    return sound * np.float32(10 ** (rng.uniform(-8, 6) / 20) / max(effects.rms(sound), np.abs(sound).max() / 8))
 
 
 def _on_the_line(scene: Samples, surroundings: Surroundings, config: SceneConfig, rng: Generator) -> Samples:

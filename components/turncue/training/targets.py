@@ -56,7 +56,8 @@ def targets_for(turns: list[Turn], steps: int, teacher_weight: float, hold_weigh
         _teach_voice(targets, turn, times, region)
         _teach_completeness(targets, turn, times, region, teacher_weight, hold_weight)
         _teach_validity(targets, turn, times, remembered)
-        if turn.playback:
+        # Too little of a turn with an unknown end may have been kept to say whether it wanted the floor.
+        if turn.playback and (turn.label is not Label.HOLDS or turn.end - turn.start > 2 * _INTENT_S):
             _teach_overlap(targets, turn, times, remembered)
     return targets
 

@@ -1,5 +1,7 @@
 """What happens when in a training scene."""
 
+from dataclasses import replace
+
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 
@@ -27,6 +29,10 @@ class Turn:
     @property
     def end(self) -> float:
         return self.spans[-1][1]
+
+    def later(self, seconds: float) -> "Turn":
+        spans = [(start + seconds, end + seconds) for start, end in self.spans]
+        return replace(self, spans=spans, intent_time=self.intent_time and self.intent_time + seconds)
 
 
 def codec() -> TypeAdapter[list[Turn]]:

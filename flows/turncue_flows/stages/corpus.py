@@ -59,8 +59,9 @@ def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
 
 def _label_shard(shard: Path, config: LabelConfig, data: DataConfig, stem: Path) -> Summary:
     def labelled(row: Row) -> Row | BadRow:
-        may_train = data.rule(row.source).use in (None, "train")
-        return label(row, config if may_train else LabelConfig(teacher=None))
+        rule = data.rule(row.source)
+        is_taught = rule.teacher and rule.use in (None, "train")
+        return label(row, config if is_taught else config.model_copy(update={"teacher": None}))
 
     return _write_shards(map(labelled, read_rows(shard)), stem)
 
@@ -149,7 +150,7 @@ INGEST = Stage(
 LABEL = Stage(
     "label",
     needs=("ingest",),
-    settings=lambda run: [run.recipe.label, {pattern: rule.use for pattern, rule in run.recipe.data.sources.items()}],
+    settings=lambda run: [run.recipe.label, {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()}],
     work=_label,
     describe=lambda done: _counts(done["labels"]) + _bad_rows(done),
 )

@@ -1,6 +1,7 @@
 """From the dataset to what training reads: augmented scenes, and the frozen encoder's features of them."""
 
 import zlib
+from collections import Counter
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,21 +23,23 @@ from turncue_flows.stages.training import lineage_of
 if TYPE_CHECKING:
     from turncue.training.setups import Lineage
 
-_MAX_SURROUNDINGS = 400
+_SURROUNDINGS_PER_SOURCE = 300
 _MAX_NOISE_S = 30
 _DEV_SCENE_ROWS = 400
 
 
 def _write_surroundings(shards: list[Path], path: Path) -> None:
-    """A bounded, even sample of the noises and rooms among `shards`."""
+    """A bounded, even sample of each source's noises and rooms among `shards`."""
     wanted = [("label", "in", [Label.NOISE, Label.IMPULSE_RESPONSE]), ("duration", "<=", _MAX_NOISE_S)]
     dataset = pq.ParquetDataset(shards, filters=wanted)
-    count = dataset.read(columns=["label"]).num_rows
-    every = max(1, -(-count // _MAX_SURROUNDINGS))
+    counts, seen = Counter(dataset.read(columns=["source"])["source"].to_pylist()), Counter[str]()
     with pq.ParquetWriter(path, dataset.schema) as writer:
-        for index, shard in enumerate(shards):
-            table = pq.read_table(shard, filters=wanted)
-            if rows := list(range(index % every, table.num_rows, every)):
+        for shard in shards:
+            table, rows = pq.read_table(shard, filters=wanted), []
+            for index, source in enumerate(table["source"].to_pylist()):
+                rows += [index] * (seen[source] % -(-counts[source] // _SURROUNDINGS_PER_SOURCE) == 0)
+                seen[source] += 1
+            if rows:
                 writer.write_table(table.take(rows))
 
 
