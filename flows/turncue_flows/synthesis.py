@@ -10,7 +10,7 @@ from turncue.errors import TurncueError
 from turncue.synthesis.scripts import MIX
 from turncue.synthesis.speak import synthesise
 from turncue.synthesis.texts import Texts, read_texts
-from turncue.synthesis.voices import load_voice
+from turncue.synthesis.voices import engine_of, load_voice
 from turncue_flows import cluster
 from turncue_flows.shards import map_shards
 from turncue_flows.stages.base import fingerprint
@@ -45,7 +45,7 @@ def write_corpus(
     if unknown := set(kinds) - set(MIX):
         raise TurncueError(f"{min(unknown)}: no such kind of turn; they are {', '.join(MIX)}")
     folder, paths = folder.absolute(), tuple(path.absolute() for path in texts)
-    names = [str(Path(voice).absolute()) if voice.endswith(".bin") else voice for voice in voices]
+    names = [str(Path(voice).absolute()) if engine_of(voice) == "kokoro" else voice for voice in voices]
     receipts = folder / f".{fingerprint([names, paths, kinds, minutes, seed])}"
     if folder.exists() and not receipts.exists() and any(folder.iterdir()):
         raise TurncueError(f"{folder}: is not empty")

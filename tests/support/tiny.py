@@ -5,7 +5,8 @@ from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, WhisperConfig, WhisperModel
 
 from turncue.model.architecture import Architecture, EncoderShape
-from turncue.model.turnfsm import Predictor, TurnFSM
+from turncue.model.predictor import Predictor
+from turncue.model.turnfsm import TurnFSM
 
 WINDOW = 12
 

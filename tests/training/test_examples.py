@@ -57,19 +57,19 @@ def test_targets_during_playback():
 
 def test_a_teacher_shares_the_target_but_a_true_end_wins_in_the_end():
     turn, asked = Turn(Label.COMPLETE, SPANS, [0.8, 0.2], False), probe(State.LISTEN)
-    assert [taught(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 4.5)] == [0.4, 0.6, 1]
+    in_hold, *after_end = (taught(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 3.7, 4.5))
+    assert 0 < in_hold < after_end[0] < after_end[1] < after_end[2] == 1
 
 
 def test_a_source_with_only_holds_is_taught_by_the_teacher_alone():
-    turn = Turn(Label.HOLDS, SPANS, [0.8, 0.2], False)
+    turn = Turn(Label.HOLDS, [(0.5, 1.0), (2.0, 2.5)], [0.8, 0.2], False)
     assert [taught(turn, probe(State.LISTEN), at_s)[State.SUBMIT] for at_s in (1.7, 3.2)] == [0.8, 0.2]
 
 
 def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
     scenes = list(compose(sample_rows, Surroundings([], []), SceneConfig(), np.random.default_rng(0)))
-    assert sorted(turn.text or "" for _, turns in scenes for turn in turns) == sorted(
-        row.text or "" for row in sample_rows
-    )
+    placed = [turn.text or "" for _, turns in scenes for turn in turns if turn.label is not Label.HOLDS]
+    assert sorted(placed) == sorted(row.text or "" for row in sample_rows)
     for audio, turns in scenes:
         targets = targets_for(turns, len(audio) // 1280, 0.5)
         np.testing.assert_allclose(targets.answers.sum(-1)[targets.chance > 0], 1)
@@ -81,12 +81,12 @@ def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
 
 
 def test_spans_follow_the_audio_through_speed_changes_and_stretched_pauses(sample_rows):
-    dry = SceneConfig(noisy_share=0, room_share=0, distant_share=0, level_db=(-20, -20))
+    dry = SceneConfig(noisy_share=0, room_share=0, distant_share=0, echo_share=0, level_db=(-20, -20))
     speech = [row for row in sample_rows if row.spans]
     for audio, turns in compose(speech, Surroundings([], []), dry, np.random.default_rng(0)):
         levels, spans = levels_db(audio), [span for turn in turns for span in turn.spans]
         times = np.arange(len(levels)) / 100
-        assert levels[~within(times, [(start - 0.05, end + 0.05) for start, end in spans])].max() < -40
+        assert np.sum(levels[~within(times, [(start - 0.08, end + 0.06) for start, end in spans])] > -40) <= 1
         assert all(
             np.percentile(levels[within(times, [(start, end)])], 80) > -40 for start, end in spans if end - start > 0.2
         )

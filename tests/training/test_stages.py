@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, Qwen2Config, WhisperConfig
 from turncue.audio.pcm import to_int16
 from turncue.model import pretrained
 from turncue.model.encoder import StreamingEncoder
-from turncue.model.turnfsm import Predictor
+from turncue.model.predictor import Predictor
 from turncue.training import setups
 from turncue.training.align import Alignment
 from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig

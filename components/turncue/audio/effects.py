@@ -1,14 +1,21 @@
 """What rooms, microphones and telephone lines do to sound."""
 
+import io
+from contextlib import suppress
+from fractions import Fraction
+
+import av
 import numpy as np
+import soundfile
 import soxr
 from numpy.random import Generator
 from scipy import fft, signal
 
-from turncue.audio.pcm import from_mulaw, to_mulaw
+from turncue.audio.pcm import to_int16
 from turncue.clock import SAMPLE_RATE, Samples, to_samples
 
 _TELEPHONE_RATE = 8_000
+_CODECS = (None, None, "ULAW", "ULAW", "ALAW", "GSM610")
 
 
 def rms(samples: Samples) -> float:
@@ -46,6 +53,34 @@ def with_silence_until(rng: Generator, recording: Samples, seconds: float) -> Sa
     return np.concatenate([recording, room_tone(rng, recording, missing)]) if missing > 0 else recording
 
 
+def fade_in_over(background: Samples, piece: Samples, in_s: float, out_s: float) -> None:
+    """Replace the start of `background` with `piece`, without a click or a dip at either edge."""
+    piece = piece[: len(background)]
+    position = np.arange(len(piece), dtype=np.float32)
+    gain = np.minimum(1, np.minimum(position / to_samples(in_s), position[::-1] / to_samples(out_s)))
+    background[: len(piece)] = piece * gain + background[: len(piece)] * np.sqrt(1 - gain * gain)
+
+
+def respoken(samples: Samples, pitch: float, tempo: float) -> Samples:
+    """As a smaller or larger person might say it (`pitch` moves the formants too), `tempo` times as fast."""
+    shifted = soxr.resample(samples, SAMPLE_RATE * pitch, SAMPLE_RATE, "LQ")
+    if tempo == pitch:
+        return shifted
+    graph = av.filter.Graph()
+    source = graph.add_abuffer(sample_rate=SAMPLE_RATE, format="flt", layout="mono", time_base=Fraction(1, SAMPLE_RATE))
+    graph.link_nodes(source, graph.add("atempo", f"{tempo / pitch:.6f}"), graph.add("abuffersink")).configure()
+    # The filter holds back the last of its input, so silence pushes that through.
+    frame = av.AudioFrame.from_ndarray(np.pad(shifted, (0, to_samples(0.3)))[None], "flt", "mono")
+    frame.sample_rate, frame.pts = SAMPLE_RATE, 0
+    graph.push(frame)
+    graph.push(None)
+    parts = []
+    with suppress(EOFError):
+        while True:
+            parts.append(graph.pull().to_ndarray()[0])
+    return np.concatenate(parts)[: round(len(samples) / tempo)]
+
+
 def synthetic_room(rng: Generator) -> Samples:
     size = to_samples(rng.uniform(0.15, 0.7))
     response = coloured_noise(rng, size, rng.uniform(0, 1)) * np.geomspace(1, 1e-3, size, dtype=np.float32)
@@ -69,12 +104,14 @@ def colour(rng: Generator, samples: Samples) -> Samples:
 
 
 def telephone(rng: Generator, samples: Samples) -> Samples:
-    """Through an 8 kHz line and back, often with the narrow band and mu-law coding of G.711."""
+    """Through an 8 kHz line and back, often with its narrow band, and coded as G.711 or GSM."""
     line = soxr.resample(samples, SAMPLE_RATE, _TELEPHONE_RATE)
     if rng.random() < 0.5:
         band = signal.butter(3, (rng.uniform(150, 350), 3400), "bandpass", fs=_TELEPHONE_RATE, output="sos")
         line = signal.sosfilt(band, line).astype(np.float32)
-    if rng.random() < 0.6:
-        line = from_mulaw(to_mulaw(line))
+    if codec := _CODECS[rng.integers(len(_CODECS))]:
+        coded = io.BytesIO()
+        soundfile.write(coded, to_int16(line), _TELEPHONE_RATE, codec, format="WAV")
+        line = soundfile.read(io.BytesIO(coded.getvalue()), len(line), dtype="float32")[0]
     restored = soxr.resample(line, _TELEPHONE_RATE, SAMPLE_RATE)
     return np.pad(restored, (0, 2))[: len(samples)]

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Literal
 
 import numpy as np
+from pydantic import Field
 
 from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import merge
@@ -20,6 +21,7 @@ _MIN_TEACHER_CONTEXT_S = 0.8
 
 class LabelConfig(Config):
     teacher: Literal["smart-turn"] | None = None
+    aligner: str | None = Field(None, description="A Whisper model that times the words of rows with only text.")
 
 
 def label(row: Row, config: LabelConfig) -> Row | BadRow:

@@ -10,6 +10,8 @@ MEL_BANDS = 80
 MELS_PER_STEP = 8
 FRAMES_PER_STEP = 2
 
+StateReading = Literal["probes", "heads", "in_context"]
+
 
 class EncoderShape(Config):
     kind: Literal["whisper", "conformer"]
@@ -41,6 +43,7 @@ class Architecture(Config):
     adapter_width: PositiveInt
     backbone: dict[str, Any] = Field(description="The language model's `transformers` configuration.")
     window_steps: PositiveInt = Field(description="How many audio tokens each token of the backbone sees.")
+    states: StateReading = "probes"
 
 
 def readout_layers(layers: int, readouts: int) -> list[int]:

@@ -64,6 +64,7 @@ def architecture_of(config: ModelConfig) -> Architecture:
         encoder=encoder_shape(config.encoder),
         adapter_width=config.adapter_width,
         backbone=settings,
+        states=config.states,
         window_steps=config.window_steps,
     )
 

@@ -18,7 +18,7 @@ from turncue.synthesis.phrasebook import SPELLINGS
 from turncue.synthesis.scripts import MIX, Script, draw
 from turncue.synthesis.sounds import draw_sound
 from turncue.synthesis.texts import Texts
-from turncue.synthesis.voices import Voice, load_voice
+from turncue.synthesis.voices import Voice, engine_of, load_voice
 
 _MARGIN_S = 0.1
 _SPEECH_RANGE_DB = 35
@@ -78,7 +78,7 @@ def spoken_row(name: str, script: Script, voice_name: str, rng: Random) -> Row:
         speech=intervals(spans),
         intent_time=intent_time,
         label=script.label,
-        source=f"synthetic-{script.kind.split('-')[0]}",
+        source=f"synthetic-{engine_of(voice_name)}-{script.kind.split('-')[0]}",
         speaker=Path(voice_name).stem,
         language="en",
     )

@@ -31,9 +31,13 @@ def _readable(text: str) -> str:
     return re.sub(r"\]\]([,.?])", r"\1]]", text)
 
 
+def engine_of(name: str) -> str:
+    return "kokoro" if name.endswith(".bin") else "piper"
+
+
 def load_voice(name: str) -> Voice:
     """`name` is a Piper voice such as en_US-john-medium, or the path of a Kokoro voice file (.bin)."""
-    return _kokoro_voice(Path(name)) if name.endswith(".bin") else _piper_voice(name)
+    return _kokoro_voice(Path(name)) if engine_of(name) == "kokoro" else _piper_voice(name)
 
 
 @cache

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from turncue.clock import STEP_S
 from turncue.model.architecture import FRAMES_PER_STEP
-from turncue.model.turnfsm import Predictor
+from turncue.model.predictor import Predictor
 from turncue.training.objective import Batch, Example, Examples, Objective
 from turncue.training.store import SceneStore
 

@@ -6,6 +6,7 @@ from pydantic import Field, PositiveInt, model_validator
 
 from turncue.config import Config
 from turncue.device import DeviceName, Precision
+from turncue.model.architecture import StateReading
 
 
 class ComputeConfig(Config):
@@ -73,6 +74,7 @@ class ModelConfig(Config):
     adapter_width: PositiveInt = 384
     backbone: BackboneConfig = BackboneConfig()
     window_steps: PositiveInt = 80
+    states: StateReading = Field("probes", description="The other two are the paper's ablations.")
 
 
 class _TaughtSchedule(Schedule):
@@ -80,7 +82,7 @@ class _TaughtSchedule(Schedule):
 
 
 class DistilConfig(_TaughtSchedule):
-    cue_weight: float = Field(0.05, ge=0, description="Of the side task of hearing speech and ends of turns.")
+    cue_weight: float = Field(0.05, ge=0, description="Of the side task of predicting states from single steps.")
     crop_steps: int = Field(80, ge=1, le=375, description="Whisper hears at most 30 s.")
 
 
@@ -91,3 +93,5 @@ class AlignConfig(Schedule):
 class StateConfig(_TaughtSchedule):
     feature_dropout: float = Field(0.1, ge=0, lt=1)
     max_scene_steps: PositiveInt = Field(600, description="Longer scenes are trained on in pieces.")
+    tasks: Literal["both", "completeness", "rejection"] = Field("both", description="The other gets a fixed answer.")
+    single_path: bool = Field(False, description="Ask about ends and validity only along the labelled path.")

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage, signal
 
-from turncue.audio.effects import room_tone
+from turncue.audio.effects import fade_in_over, room_tone
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db
 from turncue.clock import Samples, Span, to_samples
 
@@ -39,11 +39,7 @@ def with_hesitations(
 
     rebuilt = room_tone(rng, samples, len(samples) + to_samples(shifts[-1]) + 1).copy()
     for (first, last), shift in zip(pairwise([0, *map(to_samples, cuts), len(samples)]), shifts, strict=True):
-        position = np.arange(last - first, dtype=np.float32)
-        fade_out = to_samples(rng.uniform(*_FADE_OUT_S))
-        gain = np.minimum(1, np.minimum(position / to_samples(_FADE_IN_S), position[::-1] / fade_out))
-        place = rebuilt[first + to_samples(shift) :][: last - first]
-        place[:] = samples[first:last] * gain + place * (1 - gain)
+        fade_in_over(rebuilt[first + to_samples(shift) :], samples[first:last], _FADE_IN_S, rng.uniform(*_FADE_OUT_S))
 
     moved, origins = [], []
     for index, (start, end) in enumerate(spans):

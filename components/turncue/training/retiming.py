@@ -7,15 +7,15 @@ the clip. Here every pause of a row, hold or end, is filled the same way, and so
 import numpy as np
 from numpy.random import Generator
 
-from turncue.audio.effects import room_tone
+from turncue.audio.effects import fade_in_over, room_tone
 from turncue.clock import Samples, Span, to_samples
 
-_GATED_SHARE = 0.4  # rows whose pauses become digital silence, as on a line that drops silence
-_STRETCHED_SHARE = 0.4
+_GATED_SHARE = 0.33  # rows whose pauses become digital silence, as on a line that drops silence
+_STRETCHED_SHARE = 0.3
 _STRETCHED_S = (0.3, 2.0)
 _MIN_HOLD_S = 0.2
 _RUN_UP_S = 0.08
-_FADE = to_samples(0.03)
+_FADE_S = 0.03
 
 
 def retimed(
@@ -44,19 +44,11 @@ def retimed(
     size = to_samples(end + shift + trail_s)
     rebuilt = np.zeros(size, np.float32) if gated else room_tone(rng, samples, size).copy()
     for kept_from, kept_to, shift in pieces:
-        _fade_in_over(
-            rebuilt[max(0, to_samples(kept_from + shift)) :], samples[to_samples(kept_from) : to_samples(kept_to)]
-        )
+        piece = samples[to_samples(kept_from) : to_samples(kept_to)]
+        fade_in_over(rebuilt[max(0, to_samples(kept_from + shift)) :], piece, _FADE_S, _FADE_S)
     return rebuilt, shifted
 
 
 def _kept_s(rng: Generator, gated: bool) -> float:
     """How much of the real pause stays before the filling takes over."""
     return rng.uniform(0.06, 0.2) if gated else rng.uniform(0.1, 0.6)
-
-
-def _fade_in_over(background: Samples, piece: Samples) -> None:
-    piece = piece[: len(background)]
-    position = np.arange(len(piece), dtype=np.float32)
-    gain = np.minimum(1, np.minimum(position, position[::-1]) / _FADE)
-    background[: len(piece)] = piece * gain + background[: len(piece)] * np.sqrt(1 - gain * gain)

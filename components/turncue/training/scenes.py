@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-import soxr
 from numpy.random import Generator
 from pydantic import Field
 
@@ -18,7 +17,9 @@ from turncue.training.retiming import retimed
 from turncue.training.timeline import Turn
 
 Share = Annotated[float, Field(ge=0, le=1)]
+Factor = Annotated[float, Field(ge=0.5, le=2)]
 
+_BRIEF_S = 1.2
 _SOUND_SPEED = (0.55, 1.6)
 
 
@@ -27,13 +28,14 @@ class SceneConfig(Config):
     length_s: float = Field(14, gt=0, description="A scene takes turns until it is this long.")
     level_db: tuple[float, float] = (-44, -16)
     snr_db: tuple[float, float] = (8, 45)
-    speed: tuple[float, float] = (0.85, 1.22)
+    pitch: tuple[Factor, Factor] = (0.85, 1.27)
+    tempo: tuple[Factor, Factor] = (0.75, 1.2)
     noisy_share: Share = 0.85
     room_share: Share = 0.45
     telephone_share: Share = 0.35
     sound_share: Share = Field(0.16, description="Turns followed by a sound that is not speech.")
     fragment_share: Share = Field(0.08, description="Turns preceded by a word or two on their own.")
-    hesitation_share: Share = Field(0.3, description="Turns that are given pauses in mid-phrase.")
+    hesitation_share: Share = Field(0.2, description="Turns that are given pauses in mid-phrase.")
     distant_share: Share = 0.05
     playback_share: Share = Field(0.25, description="Turns also taught as if the agent were speaking.")
     echo_share: Share = Field(0.3, description="Those of them under which the agent's voice comes back.")
@@ -50,7 +52,9 @@ class Surroundings:
         return effects.synthetic_room(rng)
 
     def noise(self, rng: Generator) -> Row:
-        return self.noises[int(rng.integers(len(self.noises)))]
+        """A longer recording holds more variety, and is drawn more often."""
+        seconds = np.array([row.duration for row in self.noises])
+        return self.noises[rng.choice(len(seconds), p=seconds / seconds.sum())]
 
     def background(self, rng: Generator, size: int) -> Samples:
         hiss = effects.coloured_noise(rng, size, rng.uniform(0, 2.2))
@@ -86,16 +90,14 @@ def compose(
         yield _on_the_line(np.pad(scene, (0, -len(scene) % STEP_SAMPLES)), surroundings, config, rng), turns
 
 
-def _at_speed(samples: Samples, speed: float) -> Samples:
-    return samples if speed == 1 else soxr.resample(samples, SAMPLE_RATE * speed, SAMPLE_RATE, "LQ")
-
-
 def _fragment(row: Row, rng: Generator) -> Row:
     """A word or two of the row. Without these, a brief sound in a real recording would nearly always be noise."""
     samples, (start, end) = row.samples(), row.spans[int(rng.integers(len(row.spans)))]
     end = min([end, *word_gaps(samples, [(start, end)], row.word_ends)[int(rng.integers(2)) :]])
-    only_speech = {"label": Label.HOLDS, "speech": intervals([(start, end)]), "playback": []}
-    kept = {"audio": flac_audio(samples[: to_samples(end) + 1])}
+    alone = effects.room_tone(rng, samples, to_samples(end - start + 1)).copy()
+    effects.fade_in_over(alone[to_samples(0.5) :], samples[to_samples(start) : to_samples(end) + 1], 0.01, 0.03)
+    only_speech = {"label": Label.HOLDS, "speech": intervals([(0.5, 0.5 + end - start)]), "playback": []}
+    kept = {"audio": flac_audio(alone)}
     return row.model_copy(update=only_speech | kept | dict.fromkeys(("text", "words", "teacher", "intent_time")))
 
 
@@ -109,18 +111,25 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
     """The row at about unit level, with silence around it."""
     assert row.label is not None
     lead_s = rng.uniform(0, 0.5) + (rng.uniform(0, 7) if rng.random() < 0.05 else 0)
-    share = 0.8 if row.label is Label.BACKCHANNEL else config.playback_share
+    # Over the agent, the hard cases are the brief ones: "yeah" must not stop it, and "no" must.
+    is_brief = row.label is Label.BACKCHANNEL or (row.label is Label.COMPLETE and row.duration < _BRIEF_S)
+    share = min(0.75, 3 * config.playback_share) if is_brief else config.playback_share
     playback = row.begins_in_playback or rng.random() < share
     if not row.label.is_speech:
         sound = _sound(row.samples(), rng)
         turn = Turn(row.label, [(lead_s, lead_s + len(sound) / SAMPLE_RATE)], [None], playback)
         return np.pad(sound, (to_samples(lead_s), to_samples(rng.uniform(0.3, 1)))), turn
 
-    speed = rng.uniform(*config.speed) if rng.random() < 0.6 else 1.0
-    samples, spans = _at_speed(row.samples(), speed), [(start / speed, end / speed) for start, end in row.spans]
+    samples, speed = row.samples(), 1.0
+    if rng.random() < 0.6:
+        speed = rng.uniform(*config.tempo)
+        # FFmpeg cannot slow sound to under half.
+        samples = effects.respoken(samples, min(2 * speed, rng.uniform(*config.pitch)), speed)
+    spans = [(start / speed, end / speed) for start, end in row.spans]
     spoken = np.concatenate([samples[to_samples(start) : to_samples(end) + 1] for start, end in spans])
     samples = samples * np.float32(10 ** (rng.uniform(-4, 4) / 20) / effects.rms(spoken))
     teacher = row.teacher or [None] * len(spans)
+    origins: Sequence[int | None] = range(len(spans))
     may_hesitate = row.intent_time is None and row.label is not Label.BACKCHANNEL
     if may_hesitate and rng.random() < config.hesitation_share:
         gaps = word_gaps(samples, spans, [end / speed for end in row.word_ends])
@@ -134,12 +143,16 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
         samples = effects.reverberate(samples, surroundings.room(rng), wet := rng.uniform(1.5, 4))
         samples *= np.float32(10 ** (rng.uniform(-22, -10) / 20) / wet)
     intent_time = row.intent_time and row.intent_time / speed - spans[0][0] + moved[0][0]
-    return samples, Turn(row.label, moved, teacher, playback or distant, distant, intent_time, row.text, row.language)
+    cut_short = tuple(index for index, origin in enumerate(origins) if origin is None)
+    return samples, Turn(
+        row.label, moved, teacher, playback or distant, distant, intent_time, row.text, row.language, cut_short
+    )
 
 
 def _sound(recording: Samples, rng: Generator) -> Samples:
     """A few hundred noises have to stand for all, so each is heard at many pitches, and often from its loudest part."""
-    recording = _at_speed(recording, np.exp(rng.uniform(*np.log(_SOUND_SPEED))) if rng.random() < 0.8 else 1)
+    if rng.random() < 0.8:
+        recording = effects.respoken(recording, speed := np.exp(rng.uniform(*np.log(_SOUND_SPEED))), speed)
     size = min(len(recording), to_samples(rng.uniform(0.4, 3.5)))
     if rng.random() < 0.7:
         start = int(np.abs(recording).argmax() - rng.uniform(0.1, 0.7) * size)

@@ -11,10 +11,12 @@ from transformers import AutoTokenizer
 
 from turncue.errors import TurncueError
 from turncue.model import pretrained
+from turncue.model.ablations import predictor_for
 from turncue.model.architecture import Architecture
 from turncue.model.encoder import StreamingEncoder
 from turncue.model.from_whisper import start_from_whisper
-from turncue.model.turnfsm import Predictor, TurnFSM
+from turncue.model.predictor import Predictor
+from turncue.model.turnfsm import TurnFSM
 from turncue.model.weights import load_model
 from turncue.training.align import Alignment, Transcripts
 from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig
@@ -51,7 +53,7 @@ class Lineage:
         if self.bundle:
             predictor = load_model(self.bundle).predictor
         else:
-            predictor = Predictor(self._architecture(), pretrained.load_language_model(self.config.backbone))
+            predictor = predictor_for(self._architecture(), pretrained.load_language_model(self.config.backbone))
         self._apply(predictor, "predictor.")
         return predictor
 

@@ -6,24 +6,25 @@ from numpy.random import Generator
 from torch import Tensor
 
 from turncue.model.architecture import FRAMES_PER_STEP
-from turncue.model.turnfsm import Predictor
+from turncue.model.memory import Memory
+from turncue.model.predictor import Predictor
 from turncue.training.config import StateConfig
 from turncue.training.objective import Batch, Example, Examples, Objective
 from turncue.training.store import SceneStore
-from turncue.training.targets import targets_for
+from turncue.training.targets import drop_task, keep_to_path, labelled_path, targets_for
 
 _MAX_HOLD_WEIGHT = 4
 
 
-def _hold_weights(features: SceneStore) -> np.ndarray:
+def hold_weights(features: SceneStore) -> np.ndarray:
     """For each scene, what makes its shard's holds count as much as its ends.
 
-    A shard is of one source. If nearly all of its pauses were ends, the sound of the source would give the answer.
+    A shard is of one corpus. If nearly all of its pauses were ends, the sound of the source would give the answer.
     """
     counts = np.zeros((len(features), 2))
     for scene in range(len(features)):
         for turn in features.turns(scene):
-            counts[scene] += turn.label.is_finished_turn, len(turn.spans) - 1
+            counts[scene] += turn.label.is_finished_turn, len(turn.spans) - len(turn.cut_short) - 1
     ends, holds = (np.bincount(features.file_of, column) for column in counts.T)
     return np.clip(ends / np.maximum(holds, 1), 1, _MAX_HOLD_WEIGHT)[features.file_of]
 
@@ -31,7 +32,7 @@ def _hold_weights(features: SceneStore) -> np.ndarray:
 class ProbedScenes(Examples):
     def __init__(self, features: SceneStore, config: StateConfig, dropout: float) -> None:
         self._features, self._config, self._dropout = features, config, dropout
-        self._hold_weights = _hold_weights(features)
+        self._hold_weights = hold_weights(features)
         self._pieces = [
             (scene, slice(int(piece[0]), int(piece[-1]) + 1))
             for scene, steps in enumerate(features.steps)
@@ -41,12 +42,12 @@ class ProbedScenes(Examples):
 
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]
-        targets = targets_for(
-            self._features.turns(scene),
-            self._features.steps[scene],
-            self._config.teacher_weight,
-            self._hold_weights[scene],
-        )
+        turns, length, config = self._features.turns(scene), self._features.steps[scene], self._config
+        targets = targets_for(turns, length, config.teacher_weight, self._hold_weights[scene])
+        if config.single_path:
+            keep_to_path(targets, turns)
+        if config.tasks != "both":
+            drop_task(targets, "rejection" if config.tasks == "completeness" else "completeness")
         steps, probes = targets.draw(rng)
         inside = (steps >= piece.start) & (steps < piece.stop)
         steps, probes = steps[inside], probes[inside]
@@ -55,6 +56,7 @@ class ProbedScenes(Examples):
         kept = (rng.random(features.shape[1]) >= self._dropout) / (1 - self._dropout)
         return {
             "features": features * torch.from_numpy(kept).float(),
+            "path": torch.from_numpy(labelled_path(turns, length)[piece].repeat(FRAMES_PER_STEP)),  # padded as features
             "probes": torch.from_numpy(probes),
             "probe_steps": torch.from_numpy(steps - piece.start),
             "answers": torch.from_numpy(targets.answers[steps, probes] * targets.weight[steps, probes, None]),
@@ -67,6 +69,7 @@ class StatePrediction(Objective):
         self.predictor = predictor.requires_grad_(True)
 
     def forward(self, batch: Batch) -> Tensor:
-        logits = self.predictor(self.cast(batch["features"]), batch["probes"], batch["probe_steps"])
+        features, path = self.cast(batch["features"]), batch["path"][:, ::FRAMES_PER_STEP]
+        logits = self.predictor(features, batch["probes"], batch["probe_steps"], Memory.empty(features), path)
         answers = batch["answers"].float()
         return -(answers * logits.log_softmax(-1)).sum((1, 2)) / answers.sum((1, 2)).clamp(min=1)

@@ -5,6 +5,7 @@ for one step is then still in a situation that it knows.
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -17,6 +18,9 @@ from turncue.training.timeline import Turn
 
 _EVIDENCE_S = 0.03  # a step answers for the moment this long before its end
 _DECISIVE_S = 1.0  # the start of a pause, where the decision is made
+_BRIEF_HOLD_S = 0.6
+_PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
+_FEEDBACK_WEIGHT = 2.5  # it is far rarer among the rows than in calls
 _MEMORY_S = 3.0  # how long after a turn its validity may still be asked
 _INTENT_S, _INTENT_DOUBT_S = 0.55, 0.25
 
@@ -30,12 +34,17 @@ class Targets:
     weight: np.ndarray
 
     def teach(
-        self, where: np.ndarray, asked: int, answer: dict[State, float | np.ndarray], chance: float, weight: float = 1
+        self,
+        where: np.ndarray,
+        asked: int,
+        answer: dict[State, float | np.ndarray],
+        chance: float,
+        weight: float | np.ndarray = 1,
     ) -> None:
         self.answers[where, asked] = 0
         for state, share in answer.items():
             self.answers[where, asked, state] = np.broadcast_to(share, where.shape)[where]
-        self.chance[where, asked], self.weight[where, asked] = chance, weight
+        self.chance[where, asked], self.weight[where, asked] = chance, np.broadcast_to(weight, where.shape)[where]
 
     def draw(self, rng: Generator) -> tuple[np.ndarray, np.ndarray]:
         """The steps and probes to ask this time. Neighbouring steps are much alike, so a sample is enough."""
@@ -62,11 +71,36 @@ def targets_for(turns: list[Turn], steps: int, teacher_weight: float, hold_weigh
     return targets
 
 
+def labelled_path(turns: list[Turn], steps: int) -> np.ndarray:
+    """The one question that the paper asks at each step: Silence, Listen through each turn, and then Submit."""
+    times, path = step_ends(steps) - _EVIDENCE_S, np.full(steps, probe(State.SILENCE))
+    for turn in turns:
+        first, last = times.searchsorted([turn.start, turn.end + _PATH_WAIT_S], "right")
+        path[first + 1 : last + 1], path[last + 1 : last + 2] = probe(State.LISTEN), probe(State.SUBMIT)
+    return path
+
+
+def keep_to_path(targets: Targets, turns: list[Turn]) -> None:
+    """Voice activity is still asked everywhere, because the state machine's timeouts need it."""
+    path = labelled_path(turns, len(targets.chance))
+    listening, submitting = path == probe(State.LISTEN), path == probe(State.SUBMIT)
+    for asked, on_path in ((probe(State.LISTEN), listening), (probe(State.SUBMIT), submitting)):
+        targets.chance[:, asked] = on_path & (targets.chance[:, asked] > 0)
+    last = np.append(submitting[1:], False)
+    targets.answers[listening & ~last, probe(State.LISTEN)] = np.eye(len(State))[State.LISTEN]
+
+
+def drop_task(targets: Targets, task: Literal["completeness", "rejection"]) -> None:
+    """Without the first, a model submits at every pause, as a timer does. Without the second, it accepts all."""
+    state, answer = (State.LISTEN, State.SUBMIT) if task == "completeness" else (State.SUBMIT, State.ACCEPT)
+    targets.teach(np.ones(len(targets.chance), bool), probe(state), {answer: 1}, chance=0.05)
+
+
 def _teach_nothing_heard(targets: Targets, where: np.ndarray, playback: bool) -> None:
     """Noise may be passed over; if it has opened a turn, that turn should be submitted and rejected."""
     targets.teach(where, probe(State.SILENCE, playback), {State.SILENCE: 1}, chance=0.6)
     targets.teach(where, probe(State.LISTEN, playback), {State.SUBMIT: 1}, chance=0.2, weight=0.5)
-    targets.teach(where, probe(State.SUBMIT, playback), {State.REJECT: 1}, chance=0.3)
+    targets.teach(where, probe(State.SUBMIT, playback), {State.REJECT: 1}, chance=0.4)
 
 
 def _teach_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray) -> None:
@@ -82,7 +116,7 @@ def _teach_completeness(
     asked = probe(State.LISTEN)
     targets.teach(within(times, turn.spans), asked, {State.LISTEN: 1}, chance=0.2)
     resumes = [start for start, _ in turn.spans[1:]] + [np.inf]
-    for (_, end), resume, score in zip(turn.spans, resumes, turn.teacher, strict=True):
+    for index, ((_, end), resume, score) in enumerate(zip(turn.spans, resumes, turn.teacher, strict=True)):
         is_last, has_teacher = resume == np.inf, bool(teacher_weight)
         ended: float | np.ndarray = float(is_last and turn.label is not Label.INCOMPLETE)
         if turn.label is Label.HOLDS and has_teacher and score is not None:
@@ -93,8 +127,12 @@ def _teach_completeness(
         elif score is not None:
             # The teacher hears only the start of a pause, so the label takes over as the silence goes on.
             ended = ended + teacher_weight * np.clip((end + 1.2 - times) / 0.8, 0, 1) * (score - ended)
-        pause, weight = region & within(times, [(end, resume)]), 1 if is_last else hold_weight
-        answer = {State.SUBMIT: ended, State.LISTEN: 1 - ended}
+        pause = region & within(times, [(end, resume)])
+        # Real holds are mostly brief, more so than the stretched ones here. Early in a pause they count for more.
+        tilt = np.exp(np.clip(_BRIEF_HOLD_S - (times - end), 0, _BRIEF_HOLD_S))
+        submit, listen = ended / tilt, (1 - ended) * tilt
+        weight = (submit + listen) * (1 if is_last or index in turn.cut_short else hold_weight)
+        answer = {State.SUBMIT: submit / (submit + listen), State.LISTEN: listen / (submit + listen)}
         targets.teach(pause, asked, answer, chance=0.4, weight=weight)
         targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=2 * weight)
 
@@ -103,7 +141,7 @@ def _teach_validity(targets: Targets, turn: Turn, times: np.ndarray, where: np.n
     for playback in {False, turn.playback}:
         unaddressed = turn.label is Label.NOT_ADDRESSED or (turn.distant and playback)
         answer: dict[State, float | np.ndarray] = {State.REJECT_UNADDRESSED if unaddressed else State.ACCEPT: 1}
-        targets.teach(where & (times > turn.start + 0.15), probe(State.SUBMIT, playback), answer, chance=0.12)
+        targets.teach(where & (times > turn.start + 0.15), probe(State.SUBMIT, playback), answer, chance=0.15)
 
 
 def _teach_overlap(targets: Targets, turn: Turn, times: np.ndarray, where: np.ndarray) -> None:
@@ -112,7 +150,7 @@ def _teach_overlap(targets: Targets, turn: Turn, times: np.ndarray, where: np.nd
     if turn.distant or turn.label is Label.NOT_ADDRESSED:
         targets.teach(where, asked, {State.SUBMIT: over, State.LISTEN: ~over}, chance=0.3)
     elif turn.label is Label.BACKCHANNEL:
-        targets.teach(where, asked, {State.BACKCHANNEL: over, State.LISTEN: ~over}, chance=1)
+        targets.teach(where, asked, {State.BACKCHANNEL: over, State.LISTEN: ~over}, 1, _FEEDBACK_WEIGHT)
     else:
         intent = min(turn.intent_time or turn.start + _INTENT_S, turn.end)
         targets.teach(where & (times < intent - _INTENT_DOUBT_S), asked, {State.LISTEN: 1}, chance=1)

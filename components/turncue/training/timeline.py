@@ -21,6 +21,7 @@ class Turn:
     intent_time: float | None = None
     text: str | None = None
     language: str | None = None
+    cut_short: tuple[int, ...] = ()  # the spans whose pause was cut into fluent speech
 
     @property
     def start(self) -> float:

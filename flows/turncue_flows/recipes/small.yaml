@@ -3,26 +3,38 @@ data:
   dev_share: 0
   test_share: 0
   sources:
-    librispeech*: {role: holds, copies: 1, dev_share: 0.05}
-    common_voice*: {copies: 3}
-    esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
+    librispeech*: {role: holds, copies: 2, dev_share: 0.05}
+    common_voice*: {copies: 4}
+    # The teacher takes most pauses between digits for ends.
+    synthetic-kokoro-dictation: {teacher: false, copies: 3}
+    synthetic-piper-dictation: {teacher: false, copies: 2}
+    synthetic-kokoro-*: {copies: 4}
+    wake_words: {copies: 2}
+    esc10: {role: noise, copies: 4, dev_share: 0.05, test_share: 0.25}
     "*impulse_response*": {role: impulse_response}
     speechocean762: {use: held_out}
     an4: {use: held_out}
     coffee_orders: {use: test}
 label: {teacher: smart-turn}
-scenes: {copies: 2}
+scenes: {copies: 1}
 model:
   backbone: {layers: 2, feed_forward: 512}
-encoder: {epochs: 2, max_steps: 5500, batch_size: 4, learning_rate: 6.0e-4, checkpoint_steps: 500, dev_examples: 32}
+encoder:
+  max_steps: 7500
+  batch_size: 4
+  learning_rate: 6.0e-4
+  teacher_weight: 0.65
+  cue_weight: 0.08
+  checkpoint_steps: 500
+  dev_examples: 32
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 2
+  epochs: 1.25
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05
   teacher_weight: 0.65
-  feature_dropout: 0.25
+  feature_dropout: 0.35
   checkpoint_steps: 700
   dev_examples: 128
 evaluate: {smart_turn: true}

@@ -150,7 +150,10 @@ INGEST = Stage(
 LABEL = Stage(
     "label",
     needs=("ingest",),
-    settings=lambda run: [run.recipe.label, {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()}],
+    settings=lambda run: [
+        run.recipe.label,
+        {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()},
+    ],
     work=_label,
     describe=lambda done: _counts(done["labels"]) + _bad_rows(done),
 )

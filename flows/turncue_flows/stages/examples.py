@@ -2,11 +2,13 @@
 
 import zlib
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from turncue.audio.pcm import to_int16
@@ -43,11 +45,14 @@ def _write_surroundings(shards: list[Path], path: Path) -> None:
                 writer.write_table(table.take(rows))
 
 
-def _compose_shard(shard: Path, every: int, surroundings_file: Path, config: SceneConfig, seed: int, path: Path) -> int:
+def _compose_shard(
+    shard: Path, chosen: Sequence[int], surroundings_file: Path, config: SceneConfig, seed: int, path: Path
+) -> int:
     around: list[Row] = list(read_rows(surroundings_file))
     noises, rooms = ([row for row in around if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
     rng = np.random.default_rng([seed, zlib.crc32(path.name.encode())])
-    scenes = compose(list(read_rows(shard))[::every], Surroundings(noises, rooms), config, rng)
+    rows = list(read_rows(shard))
+    scenes = compose([rows[index] for index in chosen], Surroundings(noises, rooms), config, rng)
     return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
 
 
@@ -60,19 +65,27 @@ def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
     dataset, surroundings, tasks = Path(version["dataset"]), context.folder / "surroundings.parquet", []
     _write_surroundings(sorted(dataset.glob("train-*.parquet")), surroundings)
-    for shard in sorted([*dataset.glob("train-*.parquet"), *dataset.glob("dev-*.parquet")]):
-        if shard.name.startswith("train"):
-            source = pq.read_table(shard, columns=["source"])["source"][0].as_py()
-            copies, every = recipe.data.rule(source).copies or recipe.scenes.copies, 1
-        else:
-            copies, every = 1, max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
-        paths = [context.folder / f"{shard.stem}-{copy}.arrow" for copy in range(copies)]
-        tasks += [
-            partial(_compose_shard, shard, every, surroundings, recipe.scenes, recipe.seed, path) for path in paths
-        ]
+
+    def add(shard: Path, chosen: Sequence[int], name: str) -> None:
+        path = context.folder / f"{name}.arrow"
+        tasks.append(partial(_compose_shard, shard, chosen, surroundings, recipe.scenes, recipe.seed, path))
+
+    for shard in sorted(dataset.glob("train-*.parquet")):
+        sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
+        copies = np.array([recipe.data.rule(source).copies or recipe.scenes.copies for source in sources])
+        for copy in range(copies.max()):
+            add(shard, np.flatnonzero(copies > copy).tolist(), f"{shard.stem}-{copy}")
+    every = max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
+    for shard in sorted(dataset.glob("dev-*.parquet")):
+        add(shard, range(0, pq.read_metadata(shard).num_rows, every), shard.stem)
+    # Given the sample itself as data, a run must not replay the rows that it has set aside.
+    set_aside = pq.read_table(
+        sorted(set(dataset.glob("*.parquet")) - set(dataset.glob("train-*"))), columns=["speaker"]
+    )
     for shard in _replayed(recipe):
-        path = context.folder / f"train-sample-{shard.stem}.arrow"
-        tasks.append(partial(_compose_shard, shard, 1, surroundings, recipe.scenes, recipe.seed, path))
+        speakers = pq.read_table(shard, columns=["speaker"])["speaker"]
+        unheard = pc.invert(pc.is_in(speakers, set_aside["speaker"].drop_null()))
+        add(shard, np.flatnonzero(unheard).tolist(), f"train-sample-{shard.stem}")
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 

@@ -69,7 +69,7 @@ ENCODER = Stage(
 ALIGN = Stage(
     "align",
     needs=("features",),
-    settings=lambda run: [run.recipe.align, run.recipe.model, _common(run)],
+    settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), _common(run)],
     work=_fit,
     describe=_describe,
     applies=lambda run: not run.recipe.start_from and run.recipe.align is not None,
