@@ -39,6 +39,8 @@ def test_a_run_on_real_corpora_serves_orders_that_it_never_saw(real_data, tmp_pa
     ]
     shorter = [
         "--set",
+        "label.aligner=null",
+        "--set",
         "scenes.copies=1",
         "--set",
         "train.max_steps=100",

@@ -4,8 +4,8 @@ import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, WhisperConfig, WhisperModel
 
+from turncue.model.ablations import predictor_for
 from turncue.model.architecture import Architecture, EncoderShape
-from turncue.model.predictor import Predictor
 from turncue.model.turnfsm import TurnFSM
 
 WINDOW = 12
@@ -21,7 +21,7 @@ def language_model(family="llama", **changes):
     return AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
 
 
-def turnfsm(encoder="whisper", lm=None, width=32):
+def turnfsm(encoder="whisper", lm=None, width=32, states="probes"):
     lm = lm or language_model()
     shape = EncoderShape(
         kind=encoder,
@@ -35,8 +35,10 @@ def turnfsm(encoder="whisper", lm=None, width=32):
         convolution_kernel=5,
         vgg_channels=4,
     )
-    architecture = Architecture(encoder=shape, adapter_width=32, backbone=lm.config.to_dict(), window_steps=WINDOW)
-    model = TurnFSM(architecture, predictor=Predictor(architecture, lm))
+    architecture = Architecture(
+        encoder=shape, adapter_width=32, backbone=lm.config.to_dict(), window_steps=WINDOW, states=states
+    )
+    model = TurnFSM(architecture, predictor=predictor_for(architecture, lm))
     # A new head says almost the same about everything, which would hide a disagreement.
     torch.nn.init.normal_(model.predictor.head.linear.weight, std=0.3)
     return model.eval()

@@ -14,7 +14,7 @@ _AGENT_PAUSE_S = 0.6  # shorter pauses are part of one playback
 _SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are two microphones on one talker
 _ECHO_DB, _ECHO_TAIL_S = 10, 0.3
 _CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
-_FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
+FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
 _MAX_HOLD_S = 5.0
 
 
@@ -56,7 +56,7 @@ def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
 def _is_feedback(span: Span, playback: list[Span]) -> bool:
     """Brief, well inside the agent's speech, and the agent talked on."""
     start, end = span
-    return end - start <= _FEEDBACK_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)
+    return end - start <= FEEDBACK_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)
 
 
 def _what_ended(span: Span, resume: float, playback: list[Span]) -> Label | None:

@@ -44,6 +44,18 @@ def split(fields: Fields) -> str | None:
     return given and _SPLITS.get(given, given)
 
 
+def language(fields: Fields) -> str | None:
+    """As a BCP-47 tag, also if it was given as en_US, or by its English name as in Lhotse's recipes."""
+    if "language" not in fields:
+        return None
+    name, *rest = re.split("[-_]", str(fields["language"]))
+    if len(name) > 3:
+        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+        name = TO_LANGUAGE_CODE.get(name.lower(), name)
+    return "-".join([name.lower(), *rest])
+
+
 def label(fields: Fields, role: str | None) -> Fields:
     given = _word(fields.get("label"))
     if role:

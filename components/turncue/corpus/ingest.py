@@ -63,8 +63,8 @@ def _rows(record: Record, batch: Batch, config: DataConfig, read: Callable[[Path
         raise TurncueError(f"{file_name or 'audio'}: {error}") from None
     channels = _wanted_part(channels, fields)
     known = {"id": record.name, "recording": file_name, "source": source, "split": cells.split(fields)}
-    known |= {name: str(fields[name]) for name in ("id", "text", "speaker", "recording", "language") if name in fields}
-    common = known | {"sample_rate": cells.number(fields, "sample_rate") or rate}
+    known |= {name: str(fields[name]) for name in ("id", "text", "speaker", "recording") if name in fields}
+    common = known | {"language": cells.language(fields), "sample_rate": cells.number(fields, "sample_rate") or rate}
 
     if len(channels) == 2 and not labelled and not _DESCRIBES_A_CLIP & fields.keys():
         user = mono(channels, config.user_channel)

@@ -1,4 +1,4 @@
-"""Fills in what a row does not say: where its speech is, and what kind of turn it is."""
+"""Fills in what a row does not say: where its speech and words are, and what kind of turn it is."""
 
 from collections.abc import Callable
 from functools import cache
@@ -42,6 +42,10 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
     update: dict[str, object] = {"speech": intervals(spans)}
     if row.label is None:
         update |= {"label": Label.COMPLETE if spans else Label.NOISE, "label_by": "rule"}
+    if config.aligner and row.text and row.speech is None and not row.words:
+        from turncue.corpus.word_times import aligner
+
+        update["words"] = aligner(config.aligner)(samples, spans, row.text, row.language)
     if config.teacher and spans:
         update["teacher"] = _teacher_scores(samples, spans)
     return row.model_copy(update=update)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from turncue.audio import files
-from turncue.corpus import manifests
+from turncue.corpus import lhotse, manifests
 from turncue.corpus.schema import check_version
 from turncue.errors import TurncueError
 
@@ -59,6 +59,8 @@ class Batch:
             cells = _parquet_audio_paths(self.path, self.row_group)
         if self.path.is_file():
             yield self.path
+            if lhotse.kind_of(self.path) == "supervisions":
+                yield lhotse.partner_of(self.path)
         yield from filter(None, (audio_path(cell, self.folder) for cell in cells))
 
 
@@ -80,9 +82,14 @@ def _parquet_audio_paths(path: Path, row_group: int) -> list[Any]:
 def find_batches(paths: Sequence[Path]) -> list[Batch]:
     """Refuses at once any path that cannot be data."""
     batches = []
-    for path in dict.fromkeys(path.absolute() for path in paths):
+    for path in dict.fromkeys(_listing(path.absolute()) for path in paths):
         batches += _folder(path) if path.is_dir() else _file(path, path.stem)
     return batches
+
+
+def _listing(path: Path) -> Path:
+    """Lhotse's recordings stand for their supervisions, so that naming both gives each row once."""
+    return lhotse.partner_of(path) if path.is_file() and lhotse.kind_of(path) == "recordings" else path
 
 
 def _file(path: Path, source: str) -> list[Batch]:
@@ -91,11 +98,10 @@ def _file(path: Path, source: str) -> list[Batch]:
         with files.open_file(path) as file:
             if suffix == ".parquet":
                 batches = _parquet(path, source)
+            elif lhotse.kind_of(path):
+                batches = _lines(lhotse.source_of(path), path, lhotse.read_rows(path))
             elif suffix in manifests.SUFFIXES:
-                rows = manifests.read_manifest(path)
-                batches = _listed(
-                    source, path, (Record(f"{path} line {n}", f"{path.stem}-{n}", row) for n, row in rows)
-                )
+                batches = _lines(source, path, manifests.read_manifest(path))
             else:
                 files.read_blocks(file)
                 batches = _listed(source, path, [Record(str(path), path.stem, {"audio": path.name})])
@@ -107,6 +113,10 @@ def _file(path: Path, source: str) -> list[Batch]:
     except TurncueError as error:
         raise TurncueError(f"{path}: {error}") from None
     return batches
+
+
+def _lines(source: str, path: Path, rows: Iterable[tuple[int, manifests.Fields | str]]) -> list[Batch]:
+    return _listed(source, path, (Record(f"{path} line {n}", f"{path.stem}-{n}", row) for n, row in rows))
 
 
 def _parquet(path: Path, source: str) -> list[Batch]:
@@ -122,15 +132,20 @@ def _parquet(path: Path, source: str) -> list[Batch]:
 
 
 def _folder(folder: Path) -> list[Batch]:
-    """Its Parquet files and `metadata` manifests, and every audio file that none of those mentions."""
+    """Its Parquet files, `metadata` and Lhotse manifests, and every audio file that none of those mentions."""
     visible = [path for path in sorted(folder.rglob("*")) if path.is_file() and not _hidden(path.relative_to(folder))]
+    kinds = {path: lhotse.kind_of(path) for path in visible}
+    # Cuts are made from supervisions, so to take both would be to take everything twice.
+    lhotse_kind = "cuts" if "cuts" in kinds.values() else "supervisions"
     batches = []
     for path in visible:
         suffix = path.suffix.lower()
         if suffix == ".parquet":
             # Shards are named by number, and make one source; a file with a plain name is a source of its own.
             batches += _file(path, folder.name if path.stem[-3:].isdigit() else path.stem)
-        elif suffix in manifests.SUFFIXES and path.stem.lower() in ("metadata", "manifest"):
+        elif kinds[path] == lhotse_kind or (
+            suffix in manifests.SUFFIXES and path.stem.lower() in ("metadata", "manifest")
+        ):
             batches += _file(path, folder.name)
     mentioned = {file.resolve() for batch in batches for file in batch.files()}
     loose = [path for path in visible if path.suffix.lower() in files.SUFFIXES and path.resolve() not in mentioned]

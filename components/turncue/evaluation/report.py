@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,27 +19,50 @@ _RESAMPLES = 300
 _TIMER_DELAY_S = 0.6
 _SHORT_ANSWER_S = 1.0
 _MAX_SLICES_OF_A_KIND = 12
+_COMPARED = ("cutoffs_at_300ms", "cutoffs_at_600ms")
+_NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
 
 Report = dict[str, Any]
 
 
 def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
     """`policies` holds the default settings of each traced model."""
-    systems = [*policies, TIMER, *([PEER] if traces[0].peer_endings is not None else [])]
-    ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
-    report: Report = {}
+    ratios, report = _all_ratios(traces, policies), {}
     for name, members in _slices([trace.clip for trace in traces]).items():
         chosen = [traces[index] for index in members]
-        # The first row is the data as it is. Every system gets the same resamples.
-        draws = np.random.default_rng(0).multinomial(len(chosen), np.full(len(chosen), 1 / len(chosen)), _RESAMPLES)
-        weights = np.vstack([np.ones(len(chosen)), draws])
-        report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": {}}
-        for system in systems:
-            figures = behaviour.pooled([ratios[system][index] for index in members], weights)
-            if pauses := list(_pauses(chosen, system)):
-                figures = eot.Curve.of(pauses, weights, timer=system == TIMER).figures() | figures
-            report[name]["systems"][system] = {key: _estimate(v) for key, v in figures.items() if not np.isnan(v[0])}
+        figures = _resampled(chosen, {system: [each[index] for index in members] for system, each in ratios.items()})
+        for other, cutoffs in product(figures.keys() & {PEER, BEFORE}, _COMPARED):
+            if figures[other].get(cutoffs, [0])[0] > 0 and cutoffs in figures[MODEL]:
+                with np.errstate(divide="ignore", invalid="ignore"):
+                    figures[other][f"{cutoffs}_saved"] = 1 - figures[MODEL][cutoffs] / figures[other][cutoffs]
+        systems = {
+            system: {key: estimate(values) for key, values in found.items() if not np.isnan(values[0])}
+            for system, found in figures.items()
+        }
+        report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": systems}
     return report
+
+
+def resampled_figures(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> dict[str, dict[str, np.ndarray]]:
+    """By system, each figure on the data as it is, and then on each resample."""
+    return _resampled(traces, _all_ratios(traces, policies))
+
+
+def _all_ratios(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> dict[str, list[dict[str, behaviour.Ratio]]]:
+    systems = [*policies, TIMER, *([PEER] if traces[0].peer_endings is not None else [])]
+    return {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
+
+
+def _resampled(
+    traces: Sequence[Trace], ratios: Mapping[str, list[dict[str, behaviour.Ratio]]]
+) -> dict[str, dict[str, np.ndarray]]:
+    draws = np.random.default_rng(0).multinomial(len(traces), np.full(len(traces), 1 / len(traces)), _RESAMPLES)
+    weights, figures = np.vstack([np.ones(len(traces)), draws]), {}
+    for system, per_clip in ratios.items():
+        figures[system] = behaviour.pooled(per_clip, weights)
+        if pauses := list(_pauses(traces, system)):
+            figures[system] = eot.Curve.of(pauses, weights, timer=system == TIMER).figures() | figures[system]
+    return figures
 
 
 def headline(report: Report) -> dict[str, Any]:
@@ -82,6 +106,7 @@ def _slices(clips: Sequence[Clip]) -> dict[str, list[int]]:
         "source": [clip.source for clip in clips],
         "language": [clip.spans and (clip.language or "unknown") for clip in clips],
         "sample_rate": [clip.spans and clip.sample_rate for clip in clips],
+        "noise": [clip.spans and _noisiness(clip) for clip in clips],
         "kind": [_kind(clip) for clip in clips],
     }
     slices = {"all": list(range(len(clips)))}
@@ -90,6 +115,10 @@ def _slices(clips: Sequence[Clip]) -> dict[str, list[int]]:
         for value, _ in common if len(common) > 1 else []:
             slices[f"{kind}={value}"] = [index for index, other in enumerate(values) if other == value]
     return slices
+
+
+def _noisiness(clip: Clip) -> str:
+    return "loud" if clip.snr_db < _NOISY_BELOW_DB else "moderate" if clip.snr_db < _QUIET_FROM_DB else "quiet"
 
 
 def _kind(clip: Clip) -> str:
@@ -107,7 +136,9 @@ def counts(clips: Sequence[Clip]) -> dict[str, int]:
     }
 
 
-def _estimate(resampled: np.ndarray) -> dict[str, float]:
+def estimate(resampled: np.ndarray) -> dict[str, float]:
     with warnings.catch_warnings(action="ignore"):
-        low, high = np.nan_to_num(np.nanpercentile(resampled[1:], [2.5, 97.5]), nan=resampled[0])
+        low, high = np.nan_to_num(
+            np.nanpercentile(np.where(np.isfinite(resampled), resampled, np.nan)[1:], [2.5, 97.5]), nan=resampled[0]
+        )
     return {"value": round(float(resampled[0]), 4), "low": round(float(low), 4), "high": round(float(high), 4)}

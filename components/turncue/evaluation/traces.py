@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from turncue.audio.effects import with_silence_until
+from turncue.audio.spans import LEVEL_FRAME_S, levels_db, within
 from turncue.clock import SAMPLE_RATE, Samples, Span, step_ends, to_samples
 from turncue.corpus.schema import Label, Row
 from turncue.streaming.detector import Detector
@@ -33,6 +34,16 @@ class Clip:
     label: Label
     spans: list[Span]
     duration: float
+    snr_db: float = np.inf  # how far its speech stands above its quietest moments
+
+    @classmethod
+    def of(cls, row: Row, samples: Samples) -> "Clip":
+        levels = levels_db(samples)
+        spoken = levels[within((np.arange(len(levels)) + 0.5) * LEVEL_FRAME_S, row.spans)]
+        snr_db = float(np.percentile(spoken, 75) - np.percentile(levels, 10)) if len(spoken) else np.inf
+        return cls(
+            row.id, row.source, row.language, row.sample_rate, Label(str(row.label)), row.spans, row.duration, snr_db
+        )
 
     @property
     def holds(self) -> list[Span]:
@@ -72,12 +83,11 @@ def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | Non
     """Each clip is followed by more of its own room tone, as a call would be."""
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
-        clips = [
-            Clip(r.id, r.source, r.language, r.sample_rate, Label(str(r.label)), r.spans, r.duration) for r in batch
-        ]
+        recorded = [row.samples() for row in batch]
+        clips = list(map(Clip.of, batch, recorded))
         audio = [
-            with_silence_until(np.random.default_rng(0), row.samples(), clip.end + TRAILING_S)
-            for row, clip in zip(batch, clips, strict=True)
+            with_silence_until(np.random.default_rng(0), samples, clip.end + TRAILING_S)
+            for samples, clip in zip(recorded, clips, strict=True)
         ]
         heard = {name: _beliefs(detector, audio) for name, detector in detectors.items()}
         for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):

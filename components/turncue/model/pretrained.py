@@ -15,7 +15,7 @@ from turncue.training.config import BackboneConfig, EncoderConfig, ModelConfig
 
 
 @cache
-def _config_of(name: str) -> Any:
+def config_of(name: str) -> Any:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
@@ -25,7 +25,7 @@ def _config_of(name: str) -> Any:
 
 
 def encoder_shape(config: EncoderConfig) -> EncoderShape:
-    teacher = _config_of(config.teacher)
+    teacher = config_of(config.teacher)
     if teacher.model_type != "whisper" or teacher.num_mel_bins != MEL_BANDS:
         raise TurncueError(
             f"{config.teacher}: the encoder's teacher must be a Whisper model with {MEL_BANDS} mel bands"
@@ -53,7 +53,7 @@ def _cut(config: BackboneConfig, whole: Any) -> dict[str, Any]:
 
 
 def architecture_of(config: ModelConfig) -> Architecture:
-    whole = _config_of(config.backbone.name)
+    whole = config_of(config.backbone.name)
     settings = json.loads(whole.to_json_string(use_diff=False)) | _cut(config.backbone, whole)
     if config.backbone.feed_forward:
         settings["intermediate_size"] = min(config.backbone.feed_forward, whole.intermediate_size)
@@ -70,12 +70,12 @@ def architecture_of(config: ModelConfig) -> Architecture:
 
 
 def load_whisper_encoder(name: str) -> Any:
-    return WhisperModel.from_pretrained(name, config=_config_of(name), dtype=torch.float32).encoder
+    return WhisperModel.from_pretrained(name, config=config_of(name), dtype=torch.float32).encoder
 
 
 def load_language_model(config: BackboneConfig) -> Any:
     """In the precision that it is stored in, so that a large model is mapped rather than copied."""
-    cut = _cut(config, _config_of(config.name))
+    cut = _cut(config, config_of(config.name))
     model = AutoModelForCausalLM.from_pretrained(config.name, dtype="auto", **cut)
     if config.feed_forward:
         for layer in model.base_model.layers:

@@ -60,8 +60,9 @@ def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
 def _label_shard(shard: Path, config: LabelConfig, data: DataConfig, stem: Path) -> Summary:
     def labelled(row: Row) -> Row | BadRow:
         rule = data.rule(row.source)
-        is_taught = rule.teacher and rule.use in (None, "train")
-        return label(row, config if is_taught else config.model_copy(update={"teacher": None}))
+        if rule.use not in (None, "train"):
+            return label(row, LabelConfig())
+        return label(row, config if rule.teacher else config.model_copy(update={"teacher": None}))
 
     return _write_shards(map(labelled, read_rows(shard)), stem)
 

@@ -1,0 +1,48 @@
+"""Runs the ablation recipes and prints their table. Its arguments go to `turncue run`, as in --data corpora/.
+
+They share the stages before stage two with `small`, so run them in its workdir.
+"""
+
+import json
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+from turncue.bundle import read_manifest
+from turncue.evaluation.report import MODEL, estimate, resampled_figures
+from turncue_flows.recipe import built_in
+
+_COLUMNS = {
+    "cutoffs_at_300ms": ("Cut-offs at 300 ms, %", 100),
+    "success": ("Success, %", 100),
+    "early_cut": ("Early cut, %", 100),
+    "timeout": ("Timeout, %", 100),
+    "latency_s_on_success": ("Latency, ms", 1000),
+    "false_accepts": ("FAR, %", 100),
+    "false_rejects": ("FRR, %", 100),
+}
+
+
+def main(arguments: list[str]) -> None:
+    print(f"| Recipe | {' | '.join(title for title, _ in _COLUMNS.values())} |\n|{'---|' * (1 + len(_COLUMNS))}")
+    baseline = None
+    for recipe in sorted(name for name in built_in() if name.startswith("ablation")):
+        command = [sys.executable, "-m", "turncue_flows", "run", recipe, "--until", "evaluate", "--json", *arguments]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
+        traces = [one for file in sorted(folder.glob("test-*.traces")) for one in pickle.loads(file.read_bytes())]
+        figures = resampled_figures(traces, {MODEL: read_manifest(folder / "bundle").thresholds["medium"]})[MODEL]
+        cells = []
+        for name, (_, scale) in _COLUMNS.items():
+            # Every recipe meets the same resamples, so a difference has a paired interval.
+            found = estimate(figures[name] - (baseline[name] if baseline else 0))
+            style = f"{'+' if baseline else ''}.{int(scale == 100)}f"
+            value, low, high = (format(scale * found[key], style) for key in ("value", "low", "high"))
+            cells.append(f"{value} ({low} to {high})")
+        baseline = baseline or figures
+        print(f"| `{recipe}` | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

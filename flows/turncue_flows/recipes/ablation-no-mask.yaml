@@ -1,0 +1,3 @@
+description: No first-order mask, so each state token stays in the context.
+extends: ablation
+model: {states: in_context}

@@ -1,0 +1,3 @@
+description: Stage two starts from an untrained adapter.
+extends: ablation
+align: null

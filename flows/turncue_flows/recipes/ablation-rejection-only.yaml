@@ -1,0 +1,3 @@
+description: Learns what to reject, and ends a turn at every pause.
+extends: ablation
+train: {tasks: rejection}
