@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from processes import TURNCUE
 from turncue.bundle import read_manifest
 from turncue.evaluation.report import MODEL, estimate, resampled_figures
 from turncue_flows.recipe import built_in
@@ -28,7 +29,7 @@ def main(arguments: list[str]) -> None:
     print(f"| Recipe | {' | '.join(title for title, _ in _COLUMNS.values())} |\n|{'---|' * (1 + len(_COLUMNS))}")
     baseline = None
     for recipe in sorted(name for name in built_in() if name.startswith("ablation")):
-        command = [sys.executable, "-m", "turncue_flows", "run", recipe, "--until", "evaluate", "--json", *arguments]
+        command = [*TURNCUE, "run", recipe, "--until", "evaluate", "--json", *arguments]
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
         traces = [one for file in sorted(folder.glob("test-*.traces")) for one in pickle.loads(file.read_bytes())]

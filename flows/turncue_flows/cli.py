@@ -109,6 +109,7 @@ def evaluate(
         Literal["train", "dev", "test"] | None, typer.Option(help="Leave out rows of other splits.")
     ] = None,
     eagerness: EagernessOption = "medium",
+    smart_turn: Annotated[bool, typer.Option(help="It takes most of the time.")] = True,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -124,6 +125,7 @@ def evaluate(
             Detector.load(model),
             eagerness,
             split,
+            smart_turn,
             on_bad_row=lambda bad: console.say(f"turncue: {bad.row}: {bad.cause}"),
             on_progress=lambda done, total: advance(done, total, "batches"),
         )
@@ -134,15 +136,25 @@ def evaluate(
 def bench(
     model: ModelOption = None,
     seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,
+    load: Annotated[bool, typer.Option("--load", help="Instead, find how many live calls a server holds.")] = False,
+    url: Annotated[str | None, typer.Option(help="Load-test this ws://HOST:PORT/v1/stream, not a new server.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Measure CPU cost beside Silero with Smart Turn, on the same audio."""
     require_extra("train", "turncue bench")
+    from turncue.bundle import resolve
     from turncue.evaluation.speed import measure
     from turncue.streaming.detector import Detector
 
-    Workdir.choose(workdir)
+    folder = Workdir.choose(workdir)
+    if load or url:
+        require_extra("serve", "a load test")
+        from turncue_flows.serving.load_test import load_test_own, load_test_url
+
+        results = load_test_url(url) if url else load_test_own(str(resolve(model)), folder)
+        print(json.dumps(results) if as_json else tables.load_text(results))
+        return
     measures = measure(Detector.load(model), seconds)
     print(json.dumps(measures) if as_json else tables.speed_text(measures))
 
@@ -154,7 +166,7 @@ def recipes() -> None:
     from turncue_flows.recipe import built_in, load_recipe
 
     for name in built_in():
-        print(f"{name:<18} {load_recipe(name).description}")
+        print(f"{name:<27} {load_recipe(name).description}")
 
 
 @app.command(epilog="Example: turncue serve --model models:/turncue@champion --port 8000")
@@ -162,13 +174,16 @@ def serve(
     model: ModelOption = None,
     host: Annotated[str, typer.Option(help="Anything but loopback opens the server to the network.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    ingress: Annotated[
+        Literal["proxy", "haproxy"], typer.Option(help="haproxy holds far more calls, but not on loopback alone.")
+    ] = "proxy",
     workdir: WorkdirOption = None,
 ) -> None:
     """Serve a model over WebSocket and HTTP until interrupted."""
     require_extra("serve", "turncue serve")
     from turncue_flows.serving.deploy import serving
 
-    with serving(model, host, port, Workdir.choose(workdir)) as name:
+    with serving(model, host, port, Workdir.choose(workdir), ingress) as name:
         print(f"Serving {name} at ws://{host}:{port}/v1/stream", flush=True)
         threading.Event().wait()
 

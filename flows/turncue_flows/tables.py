@@ -50,3 +50,8 @@ def speed_text(measures: dict[str, dict[str, float]]) -> str:
         for name, m in measures.items()
     ]
     return _aligned([["", "turncue", "Silero + Smart Turn", "ratio"], *rows])
+
+
+def load_text(results: list[dict[str, Any]]) -> str:
+    rows = [[r["server"], f"{r['message_ms']} ms", str(r["streams"]), f"{r['p99_ms'] or '-'} ms"] for r in results]
+    return _aligned([["server", "messages", "streams held", "p99"], *rows])

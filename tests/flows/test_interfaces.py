@@ -1,5 +1,6 @@
 """The library, the command line and the server are the same detector."""
 
+import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -14,6 +15,7 @@ from support.commands import json_lines, turncue, wait_for
 from support.listening import assert_same, hear, of_type
 from support.server import converse, served
 from turncue.audio.pcm import to_int16, to_mulaw
+from turncue_flows.serving.load import trial
 
 
 @pytest.fixture(scope="module")
@@ -137,6 +139,17 @@ def test_health_and_a_bad_upload(http, detector):
 def test_a_port_in_use_gets_one_line(server, tmp_path):
     done = turncue("serve", "--port", server.split(":")[1], cwd=tmp_path)
     assert (done.returncode, done.stderr) == (1, f"turncue: cannot listen on {server}: address already in use\n")
+
+
+def test_the_ingress_that_cannot_stay_on_loopback_is_refused_there(tmp_path):
+    done = turncue("serve", "--ingress", "haproxy", cwd=tmp_path)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "needs --host 0.0.0.0" in done.stderr
+
+
+def test_a_load_trial_times_each_event_from_its_deciding_chunk(server, two_turns):
+    p99_s = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, streams=3, seconds=3))
+    assert 0 < p99_s < np.inf
 
 
 def test_detect_names_each_bad_file_and_still_does_the_others(two_turns, tmp_path):

@@ -30,7 +30,7 @@ def trained_pass(model, audio, path):
 def test_the_exported_step_matches_training_along_the_path_that_it_took(states, tmp_path):
     model = turnfsm(states=states)
     audio = torch.rand(STEPS, 1) ** 3 * torch.randn(STEPS, 1280) / 4
-    save_bundle(model, tmp_path, "float32")
+    save_bundle(model, tmp_path, "float32", audio)
     engine = OnnxEngine(tmp_path, read_manifest(tmp_path), 1)
     slots, path, streamed = np.array([engine.slots.acquire()]), [0], []
     for step in audio.numpy():

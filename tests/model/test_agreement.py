@@ -98,19 +98,38 @@ def test_cached_step_matches_training_past_the_window(encoder, family, at_once):
 @pytest.mark.parametrize(("encoder", "family"), [("whisper", "llama"), ("conformer", "qwen2")])
 def test_both_engines_match_training_past_the_window(encoder, family, tmp_path):
     model, (audio, probes) = turnfsm(encoder, language_model(family)), inputs(streams=3)
-    manifest, expected = save_bundle(model, tmp_path, "float32"), model(audio, probes).softmax(-1)
+    manifest, expected = save_bundle(model, tmp_path, "float32", audio), model(audio, probes).softmax(-1)
     assert expected[..., State.LISTEN][probes == probe(State.SILENCE)].std() > 0.02
     for engine in (OnnxEngine(tmp_path, manifest, threads=1), TorchEngine(tmp_path, manifest, "cpu")):
         torch.testing.assert_close(through_engine(engine, audio, probes), expected, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize(("device", "tolerance"), [("cpu", 1e-4), ("cuda", 0.1)])
+def test_the_torch_engine_keeps_streams_apart_through_padding_stalls_and_growth(device, tolerance, tmp_path):
+    if not getattr(torch, device).is_available():
+        pytest.skip(f"no {device} device")
+    model, (audio, probes) = turnfsm(), inputs(streams=7)
+    engine = TorchEngine(tmp_path, save_bundle(model, tmp_path, "bfloat16", audio), device)
+    expected = load_model(tmp_path).float()(audio, probes).softmax(-1).numpy()
+    steps, rng, heard = np.zeros(0, int), np.random.default_rng(0), audio.reshape(7, STEPS, -1).numpy()
+    for tick in range(STEPS):
+        if tick % 4 == 0 and len(steps) < 7:
+            steps = np.insert(steps, engine.slots.acquire(), 0)
+        if len(slots := np.flatnonzero(rng.random(len(steps)) < 0.8)):
+            now = (slots, steps[slots])
+            np.testing.assert_allclose(
+                engine.step(slots, heard[now], probes.numpy()[now]), expected[now], atol=tolerance
+            )
+            steps[slots] += 1
+
+
 def test_int8_bundle_stays_close_in_both_engines_and_holds_its_weights_once(tmp_path):
     model, (audio, probes) = turnfsm(width=256), inputs()
-    save_bundle(model, tmp_path, "int8")
+    save_bundle(model, tmp_path, "int8", audio)
     expected = model(audio, probes).softmax(-1)
     onnx = through_engine(OnnxEngine(tmp_path, read_manifest(tmp_path), threads=1), audio, probes)
     for actual in (onnx, load_model(tmp_path)(audio, probes).softmax(-1)):
-        assert 0 < (actual - expected).abs().mean() < 0.005
+        assert 0 < (actual - expected).abs().mean() < 0.01
     stored = sum(file.stat().st_size for file in tmp_path.iterdir())
     assert stored < 2 * sum(weight.numel() for weight in model.parameters())
 

@@ -15,6 +15,7 @@ from turncue import Detector, TurncueError
 from turncue.audio.pcm import from_mulaw, to_int16, to_mulaw
 from turncue.audio.resample import StepResampler
 from turncue.bundle import resolve
+from turncue.streaming.lanes import Lanes
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +69,22 @@ def test_streams_that_share_a_batch_join_stall_and_leave_without_disturbing_each
                 del live[stream]
                 finished += 1
     assert finished == len(rates)
+
+
+@pytest.mark.parametrize("rate", [8000, 16000])
+def test_a_long_backlog_runs_in_lanes_and_gives_what_live_audio_gives(detector, pcm, rate):
+    audio = np.resize(np.frombuffer(pcm[rate], np.int16), 75 * rate)
+    audio = audio + np.random.default_rng(0).integers(-30, 30, len(audio), np.int16)
+    assert len(Lanes.plan(round(66 / 0.08), detector.manifest.architecture.reach_steps, 32).starts) == 3
+    live = hear(detector, np.array_split(audio, 75), sample_rate=rate, frames=True)
+    assert_same(hear(detector, np.split(audio, [3 * rate + 7, 69 * rate]), sample_rate=rate, frames=True), live)
+
+
+@given(st.integers(1, 10**6), st.integers(1, 500), st.integers(1, 64))
+def test_lanes_cover_every_step_and_each_has_time_to_warm_up(steps, reach, most):
+    starts, length = Lanes.plan(steps, reach, most)
+    assert (starts[0], starts[-1] + length) == (0, steps)
+    assert all(first < second <= first + length - reach for first, second in pairwise(starts))
 
 
 def test_threads_may_share_a_detector(detector, pcm, expected):
@@ -132,7 +149,7 @@ def test_resampling_keeps_a_tone_and_removes_what_would_alias(rate):
     time = np.arange(-resampler.history, resampler.step_samples) / rate
     tone = np.sin(2 * np.pi * 1000 * time) + (np.sin(2 * np.pi * 10_000 * time) if rate > 20_000 else 0)
     late = np.arange(1280) / 16000 - resampler.history / 2 / rate
-    np.testing.assert_allclose(resampler(tone.astype(np.float32)), np.sin(2 * np.pi * 1000 * late), atol=2e-3)
+    np.testing.assert_allclose(resampler(tone.astype(np.float32)[None])[0], np.sin(2 * np.pi * 1000 * late), atol=2e-3)
 
 
 def test_mulaw_is_g711():

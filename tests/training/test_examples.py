@@ -1,13 +1,22 @@
+from itertools import islice, pairwise
+
 import numpy as np
 import pytest
 import torch
 
 from support.tiny import turnfsm
+from turncue.audio.effects import rms
 from turncue.audio.pcm import to_int16
 from turncue.audio.spans import levels_db, within
+from turncue.corpus.ingest import ingest
+from turncue.corpus.labelling import LabelConfig
+from turncue.corpus.labelling import label as labelled
+from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label
+from turncue.corpus.sources import find_batches
 from turncue.states import QUESTIONS, State, probe, successors
 from turncue.training.features import encode
+from turncue.training.hesitations import with_hesitations, word_gaps
 from turncue.training.scenes import SceneConfig, Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue.training.targets import targets_for
@@ -99,3 +108,36 @@ def test_cached_features_of_a_long_scene_are_those_of_one_pass(kind, two_turns, 
     ((cached, _),) = encode(SceneStore([tmp_path / "scenes.arrow"]), model.encoder)
     whole = model.encoder(model.log_mel(torch.from_numpy(audio.reshape(1, -1)) / 32768)).detach()
     np.testing.assert_allclose(cached, whole.reshape(500, -1), atol=3e-3)
+
+
+def test_a_pause_cut_into_speech_is_silent_and_loses_none_of_it(sample_rows):
+    row = next(row for row in sample_rows if len(row.spans) == 1 and row.duration > 3)
+    gaps = word_gaps(row.samples(), row.spans, [1.0, 2.0, row.spans[0][1]])
+    assert gaps == [1.0, 2.0]
+    samples, spans, origins = with_hesitations(np.random.default_rng(0), row.samples(), row.spans, gaps)
+    assert origins == [None] * (len(spans) - 1) + [0] != [0]
+    assert sum(end - start for start, end in spans) == pytest.approx(row.spans[0][1] - row.spans[0][0])
+    assert rms(samples[round(16000 * spans[0][1]) : round(16000 * spans[1][0])]) < rms(row.samples()) / 10
+
+
+def test_the_silence_itself_does_not_tell_a_hold_from_an_end(real_data):
+    """With clips simply followed by zeros it would, since a hold lies in the sound of the room."""
+    batches = find_batches([real_data / "speech/librispeech_speakers.parquet"])
+    rows = [labelled(row, LabelConfig()) for row in islice(ingest(batches[0], DataConfig()), 40)]
+
+    def told_apart(recordings):
+        """How far the level a third of a second into a pause, against that of the speech, is from an AUC of half."""
+        holds, ends = [], []
+        for audio, turns in recordings:
+            levels = levels_db(np.pad(audio, (0, 16000)))
+            for spans in turns:
+                for (start, end), (resume, _) in pairwise([*spans, (np.inf, 0)]):
+                    if resume - end > 0.5:
+                        after = levels[round(100 * end) + 30 :][:10].mean() - levels[round(100 * start) :][:30].max()
+                        (ends if resume == np.inf else holds).append(after)
+        return abs(np.mean(np.subtract.outer(holds, ends) > 0) - 0.5)
+
+    plain = SceneConfig(fragment_share=0, hesitation_share=0)
+    scenes = compose(rows * 4, Surroundings([], []), plain, np.random.default_rng(0))
+    assert told_apart((row.samples()[: round(16000 * row.spans[-1][1])], [row.spans]) for row in rows) > 0.25
+    assert told_apart((audio, [turn.spans for turn in turns]) for audio, turns in scenes) < 0.08

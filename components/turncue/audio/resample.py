@@ -43,8 +43,11 @@ class StepResampler:
         self._taps = (taps / taps.sum(axis=0)).astype(np.float32)
 
     def __call__(self, samples: Samples) -> Samples:
-        """`history + step_samples` samples in, one step at 16 kHz out."""
-        return (samples[self._windows] @ self._taps).reshape(-1) if self.history else samples
+        """For each row of `history + step_samples` samples, one step at 16 kHz."""
+        if not self.history:
+            return samples
+        # A stack of products, each of one row, rounds alike whichever rows share it.
+        return (samples.take(self._windows, axis=1) @ self._taps).reshape(len(samples), -1)
 
 
 @lru_cache(maxsize=16)

@@ -22,10 +22,11 @@ def score(
     detector: Detector,
     eagerness: Eagerness,
     split: str | None,
+    with_peer: bool,
     on_bad_row: Callable[[BadRow], None],
     on_progress: Callable[[int, int], None],
 ) -> Report:
-    """With `split`, rows that name another split are left out. Smart Turn is scored too if Pipecat is installed."""
+    """With `split`, rows that name another split are left out. The peer is scored only if Pipecat is installed."""
     batches = find_batches(paths)
 
     def rows() -> Iterator[Row]:
@@ -40,7 +41,7 @@ def score(
                 else:
                     on_bad_row(outcome)
 
-    traces = list(trace(rows(), {MODEL: detector}, Peer() if find_spec("pipecat") else None))
+    traces = list(trace(rows(), {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))
     if not traces:
         raise TurncueError("the data has no rows to score")
     return build_report(traces, {MODEL: detector.manifest.thresholds[eagerness]})

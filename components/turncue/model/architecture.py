@@ -37,6 +37,11 @@ class EncoderShape(Config):
     def output_width(self) -> int:
         return self.readouts * self.readout_width
 
+    @property
+    def reach_steps(self) -> int:
+        """Audio further back than this cannot affect a step's output."""
+        return self.layers * (self.window_steps + self.convolution_kernel * (self.kind == "conformer")) + 2
+
 
 class Architecture(Config):
     encoder: EncoderShape
@@ -44,6 +49,13 @@ class Architecture(Config):
     backbone: dict[str, Any] = Field(description="The language model's `transformers` configuration.")
     window_steps: PositiveInt = Field(description="How many audio tokens each token of the backbone sees.")
     states: StateReading = "probes"
+
+    @property
+    def reach_steps(self) -> int | None:
+        """The same for the whole network, unless it hears its own past states, which have no such limit."""
+        if self.states == "in_context":
+            return None
+        return self.encoder.reach_steps + int(self.backbone["num_hidden_layers"]) * self.window_steps
 
 
 def readout_layers(layers: int, readouts: int) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 import torch
+from onnxscript import rewriter
 from torch import Tensor, nn
 
 from turncue.clock import STEP_SAMPLES
@@ -49,6 +50,9 @@ def export_step(model: nn.Module, specs: list[StateSpec], weights_file: Path, pa
             verbose=False,
         )
     assert program is not None
+    # Written this way, an LM's RMS norm is one operation to ONNX Runtime, and not seven.
+    division = rewriter.pattern.RewriteRule(lambda op, x, y: op.Mul(x, op.Reciprocal(y)), lambda op, x, y: op.Div(x, y))
+    rewriter.rewrite(program.model, [division])
     graph = program.model_proto
     _forget_origins(graph.graph)
     _share_weights(graph.graph, weights_file)

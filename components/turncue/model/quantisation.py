@@ -1,55 +1,87 @@
-"""Int8 weights in the block layout of ONNX Runtime's MatMulNBits."""
+"""Int8 layers. Each one's input scale is fixed at export, so that no stream can affect another's rounding."""
 
 import copy
+from collections import defaultdict
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-_BLOCK = 64
-_ZERO = 128
-_INT8_ARITHMETIC = 4  # MatMulNBits then scales activations by row and block, so streams cannot affect each other
+from turncue.clock import STEP_SAMPLES
+from turncue.model.turnfsm import TurnFSM
+from turncue.states import PROBE_COUNT
+from turncue.streaming.slots import Slots
+
 _SMALLEST_LAYER = 10_000  # weights; below this, int8 saves nothing
 
 
 class Int8Linear(nn.Module):
     codes: Tensor
     scales: Tensor
+    input_scale: Tensor
+    input_zero: Tensor
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, linear: nn.Linear, lowest: float, highest: float) -> None:
         super().__init__()
-        self.outputs, self.inputs = linear.weight.shape
-        blocks = nn.functional.pad(linear.weight.detach(), (0, -self.inputs % _BLOCK)).unflatten(1, (-1, _BLOCK))
-        scales = blocks.abs().amax(-1).clamp(min=1e-12) / 127
-        self.register_buffer("codes", ((blocks / scales[..., None]).round() + _ZERO).to(torch.uint8))
-        self.register_buffer("scales", scales)
+        weight, input_scale = linear.weight.detach().T, max(highest - lowest, 1e-6) / 255
+        self.register_buffer("scales", weight.abs().amax(0).clamp(min=1e-12) / 127)
+        self.register_buffer("codes", (weight / self.scales).round().to(torch.int8).contiguous())
+        self.register_buffer("input_scale", torch.tensor(input_scale))
+        self.register_buffer("input_zero", torch.tensor(round(-lowest / input_scale), dtype=torch.uint8))
         self.bias = linear.bias
 
     def forward(self, inputs: Tensor) -> Tensor:
         """For export only: torch runs the weights that `dequantise` restores."""
-        outputs = torch.onnx.ops.symbolic(
-            "com.microsoft::MatMulNBits",
-            (inputs, self.codes, self.scales),
-            {"K": self.inputs, "N": self.outputs, "bits": 8, "block_size": _BLOCK, "accuracy_level": _INT8_ARITHMETIC},
+        rounded = torch.onnx.ops.symbolic(
+            "QuantizeLinear", (inputs, self.input_scale, self.input_zero), dtype=torch.uint8, shape=inputs.shape
+        )
+        return torch.onnx.ops.symbolic(
+            "com.microsoft::MatMulIntegerToFloat",
+            (rounded, self.codes, self.input_scale, self.scales, self.input_zero, None, self.bias),
             dtype=inputs.dtype,
-            shape=(*inputs.shape[:-1], self.outputs),
+            shape=(*inputs.shape[:-1], self.codes.shape[1]),
             version=1,
         )
-        return outputs if self.bias is None else outputs + self.bias
 
 
-def quantised(model: nn.Module) -> nn.Module:
+@torch.no_grad()
+def _input_ranges(model: TurnFSM, audio: Tensor) -> dict[str, tuple[float, float]]:
+    """Of each large layer, as `audio` (clips, samples) streams through. A range always holds zero."""
+    ranges: dict[str, tuple[float, float]] = defaultdict(lambda: (0, 0))
+
+    def widen(name: str, _: nn.Module, inputs: tuple[Tensor]) -> None:
+        ranges[name] = min(ranges[name][0], inputs[0].min().item()), max(ranges[name][1], inputs[0].max().item())
+
+    slots = Slots(model.state_specs(), lambda spec, count: torch.zeros(count, *spec.shape))
+    mine = np.array([slots.acquire() for _ in audio])
+    hooks = [
+        layer.register_forward_pre_hook(partial(widen, name))
+        for name, layer in model.named_modules()
+        if isinstance(layer, nn.Linear) and layer.weight.numel() >= _SMALLEST_LAYER
+    ]
+    by_playback = torch.arange(PROBE_COUNT).reshape(2, 1, -1)
+    for number, heard in enumerate(audio.split(STEP_SAMPLES, dim=1)):
+        probes = by_playback[(torch.arange(len(audio)) + number) % 2]
+        slots.write(mine, model.step(heard, probes, torch.from_numpy(slots.positions[mine]), slots.read(mine))[1], 1)
+    for hook in hooks:
+        hook.remove()
+    return ranges
+
+
+def quantised(model: TurnFSM, typical_audio: Tensor) -> nn.Module:
     model = copy.deepcopy(model)
-    for parent in list(model.modules()):
-        for name, child in parent.named_children():
-            if isinstance(child, nn.Linear) and child.weight.numel() >= _SMALLEST_LAYER:
-                setattr(parent, name, Int8Linear(child))
+    for name, (lowest, highest) in _input_ranges(model, typical_audio).items():
+        layer = model.get_submodule(name)
+        assert isinstance(layer, nn.Linear)
+        model.set_submodule(name, Int8Linear(layer, lowest, highest))
     return model
 
 
-def dequantise(stored: dict[str, Tensor], model: nn.Module) -> dict[str, Tensor]:
-    """A state dict for `model` from one that may hold int8 layers."""
+def dequantise(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A float model's state dict from one that may hold int8 layers."""
     weights = dict(stored)
     for layer in [name.removesuffix(".codes") for name in stored if name.endswith(".codes")]:
-        blocks = (weights.pop(f"{layer}.codes").float() - _ZERO) * weights.pop(f"{layer}.scales")[..., None]
-        weights[f"{layer}.weight"] = blocks.flatten(1)[:, : model.get_parameter(f"{layer}.weight").shape[1]]
+        weights[f"{layer}.weight"] = (weights.pop(f"{layer}.codes") * weights.pop(f"{layer}.scales")).T.contiguous()
+        del weights[f"{layer}.input_scale"], weights[f"{layer}.input_zero"]
     return weights

@@ -11,10 +11,12 @@ from turncue.model.quantisation import dequantise, quantised
 from turncue.model.turnfsm import TurnFSM
 
 
-def save_bundle(model: TurnFSM, folder: Path, weights: Literal["int8", "float32", "bfloat16"]) -> Manifest:
-    """`bfloat16` is for sizes that need an accelerator, and so has no ONNX step."""
+def save_bundle(
+    model: TurnFSM, folder: Path, weights: Literal["int8", "float32", "bfloat16"], typical_audio: torch.Tensor
+) -> Manifest:
+    """`typical_audio` (clips, samples) sets the scales of `int8`. `bfloat16`, for accelerators, has no ONNX step."""
     folder.mkdir(parents=True, exist_ok=True)
-    specs, stored = model.state_specs(), quantised(model) if weights == "int8" else model
+    specs, stored = model.state_specs(), quantised(model, typical_audio) if weights == "int8" else model
     tensors = {name: tensor.contiguous() for name, tensor in stored.state_dict().items()}
     if weights == "bfloat16":
         tensors = {name: tensor.to(torch.bfloat16) for name, tensor in tensors.items()}
@@ -35,5 +37,5 @@ def save_bundle(model: TurnFSM, folder: Path, weights: Literal["int8", "float32"
 def load_model(folder: Path) -> TurnFSM:
     with torch.device("meta"):
         model = TurnFSM(read_manifest(folder).architecture)
-    model.load_state_dict(dequantise(load_file(folder / WEIGHTS), model), assign=True)
+    model.load_state_dict(dequantise(load_file(folder / WEIGHTS)), assign=True)
     return model.eval()

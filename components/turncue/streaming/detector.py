@@ -1,24 +1,37 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
+from operator import attrgetter
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.pcm import Chunk, Encoding
+from turncue.audio.resample import StepResampler
 from turncue.bundle import STEP, Manifest, Ref, read_manifest, resolve
-from turncue.clock import SAMPLE_RATE
+from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
 from turncue.device import DeviceName
 from turncue.errors import TurncueError
 from turncue.runtime import require_extra
 from turncue.states import QUESTIONS, State, probe
 from turncue.streaming.engine import Engine, OnnxEngine
 from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.streaming.lanes import Lanes
 from turncue.streaming.policy import Eagerness
 from turncue.streaming.stream import Stream
 
-# Larger batches gain nothing on a CPU, and their activations no longer fit its cache.
-_MAX_BATCH = 64
+# Each belief is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
+_ANSWERS = {
+    "p_speech": (State.SILENCE, State.LISTEN),
+    "p_end": (State.LISTEN, State.SUBMIT),
+    "p_accept": (State.SUBMIT, State.ACCEPT),
+    "p_interrupt": (State.LISTEN, State.INTERRUPT),
+    "p_backchannel": (State.LISTEN, State.BACKCHANNEL),
+    "p_not_addressed": (State.SUBMIT, State.REJECT_UNADDRESSED),
+}
+_P_END, _P_BACKCHANNEL = map(Beliefs._fields.index, ("p_end", "p_backchannel"))
 
 
 class Detector:
@@ -29,6 +42,10 @@ class Detector:
         self._probes = np.array(
             [[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64
         )
+        self._answers = np.array(
+            [probe(asked) * len(State) + answer for asked, answer in map(_ANSWERS.__getitem__, Beliefs._fields)]
+        )
+        self._reach_steps = manifest.architecture.reach_steps
         self._lock = threading.Lock()
         self._released: deque[int] = deque()
 
@@ -73,13 +90,17 @@ class Detector:
     def advance(self, streams: Sequence[Stream], max_steps: float = np.inf) -> list[list[Event | Frame]]:
         """Run the audio that `streams` have been fed."""
         events: dict[Stream, list[Event | Frame]] = {stream: [] for stream in streams}
-        waiting = sorted(streams, key=lambda stream: stream.slot)
-        while max_steps > 0 and (waiting := [stream for stream in waiting if stream.ready]):
+        waiting = sorted(streams, key=attrgetter("slot"))
+        while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
+            # While the agent speaks, each step's probes depend on the last decision, so no step can run early.
+            if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback:
+                events[waiting[0]] += self._catch_up(waiting[0])
+                break
             max_steps -= 1
-            for first in range(0, len(waiting), _MAX_BATCH):
-                batch = waiting[first : first + _MAX_BATCH]
-                for stream, beliefs in zip(batch, self._step(batch), strict=True):
-                    events[stream] += stream.decide(beliefs)
+            for first in range(0, len(waiting), self._engine.batch_size):
+                batch = waiting[first : first + self._engine.batch_size]
+                for stream, beliefs in zip(batch, self._step(batch).tolist(), strict=True):
+                    events[stream] += stream.decide(Beliefs._make(beliefs))
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
@@ -94,20 +115,50 @@ class Detector:
     def open_streams(self) -> int:
         return self._engine.slots.in_use - len(self._released)
 
-    def _step(self, streams: Sequence[Stream]) -> list[Beliefs]:
-        audio, playback = zip(*(stream.next_step() for stream in streams), strict=True)
-        slots, probes = np.array([stream.slot for stream in streams]), self._probes[np.array(playback, np.intp)]
+    def _step(self, streams: Sequence[Stream]) -> np.ndarray:
+        by_rate: dict[StepResampler, list[int]] = {}
+        for row, stream in enumerate(streams):
+            by_rate.setdefault(stream.resampler, []).append(row)
+        audio = np.empty((len(streams), STEP_SAMPLES), np.float32)
+        for resampler, rows in by_rate.items():
+            audio[rows] = resampler(np.array([streams[row].take(1) for row in rows]))
+        slots, contested = np.array([(stream.slot, stream.contests_floor) for stream in streams]).T
+        return self._run(slots, audio, self._probes[contested])
+
+    def _catch_up(self, stream: Stream) -> list[Event | Frame]:
+        """All that one stream has waiting."""
+        steps, resampler = stream.waiting_steps, stream.resampler
+        heard, lanes = stream.take(steps), Lanes.plan(steps, self._reach_steps, self._engine.batch_size)
+        if len(lanes.starts) == 1:
+            size, slot = resampler.step_samples, np.array([stream.slot])
+            pieces = (heard[None, step * size : (step + 1) * size + resampler.history] for step in range(steps))
+            beliefs = [self._run(slot, resampler(piece), self._probes[:1])[0] for piece in pieces]
+        else:
+            beliefs = list(self._run_lanes(stream, heard, lanes))
+        return [output for step in beliefs for output in stream.decide(Beliefs._make(step.tolist()))]
+
+    def _run_lanes(self, stream: Stream, heard: Samples, lanes: Lanes) -> np.ndarray:
+        resampler, state, starts = stream.resampler, self._engine.slots, np.array(lanes.starts)
+        steps = sliding_window_view(heard, resampler.history + resampler.step_samples)[:: resampler.step_samples]
+        with ExitStack() as borrowed:
+            taken = [self.take_slot() for _ in starts]
+            for _, release in taken:
+                borrowed.callback(release)
+            slots, probes = np.sort([slot for slot, _ in taken]), self._probes[np.zeros_like(starts)]
+            with self._lock:
+                state.positions[slots] = state.positions[stream.slot] + starts
+                state.copy(stream.slot, slots[0])
+            beliefs = np.empty((len(steps), len(Beliefs._fields)), np.float32)
+            # Where lanes overlap, the one that is still warming up comes first and is overwritten.
+            for step in range(lanes.length):
+                beliefs[starts + step] = self._run(slots, resampler(steps[starts + step]), probes)
+            with self._lock:
+                state.copy(slots[-1], stream.slot)
+        return beliefs
+
+    def _run(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         with self._lock:
-            probabilities = self._engine.step(slots, np.array(audio), probes)
-        return [
-            Beliefs(
-                # Asked whether to leave Silence, the model is a voice activity detector.
-                p_speech=silence[State.LISTEN],
-                p_end=listen[State.SUBMIT] + listen[State.BACKCHANNEL],
-                p_accept=submit[State.ACCEPT],
-                p_interrupt=listen[State.INTERRUPT],
-                p_backchannel=listen[State.BACKCHANNEL],
-                p_not_addressed=submit[State.REJECT_UNADDRESSED],
-            )
-            for silence, listen, submit in probabilities.tolist()
-        ]
+            probabilities = self._engine.step(slots, audio, probes).reshape(len(slots), -1)
+        beliefs = probabilities.take(self._answers, axis=1)
+        beliefs[:, _P_END] += beliefs[:, _P_BACKCHANNEL]
+        return beliefs

@@ -7,24 +7,41 @@ import numpy as np
 
 from turncue.bundle import STEP, Manifest
 from turncue.runtime import onnx_session
-from turncue.streaming.slots import Slots
+from turncue.streaming.slots import Slots, StateSpec
 
 
 class Engine(Protocol):
     slots: Slots
+    batch_size: int  # the most streams worth running at once
 
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         """Advance ascending `slots` by one step. Returns probabilities: (streams, probes, states)."""
 
 
 class OnnxEngine:
+    batch_size = 32  # beyond this, a step's activations no longer fit a core's cache
+
     def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
         self._session = onnx_session(folder / STEP, threads)
         self._names = [spec.name for spec in manifest.state]
-        self.slots = Slots(manifest.state, lambda spec, count: np.zeros((count, *spec.shape), np.float32))
+        self.slots = Slots(manifest.state, _zeros)
+        self._gathered = {spec.name: _zeros(spec, self.batch_size) for spec in manifest.state}
 
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         inputs = {"audio": audio, "probes": probes[:, None], "position": self.slots.positions[slots]}
-        probabilities, *new = self._session.run(None, inputs | self.slots.read(slots))
+        probabilities, *new = self._session.run(None, inputs | self._state(slots))
         self.slots.write(slots, dict(zip(self._names, new, strict=True)), steps=1)
         return probabilities[:, 0]
+
+    def _state(self, slots: np.ndarray) -> dict[str, np.ndarray]:
+        if slots[-1] - slots[0] < len(slots):
+            return self.slots.read(slots)
+        # Scattered slots must be copied. Fresh memory for that would cost more than the step.
+        return {
+            name: array.take(slots, 0, self._gathered[name][: len(slots)], "clip")
+            for name, array in self.slots.arrays.items()
+        }
+
+
+def _zeros(spec: StateSpec, count: int) -> np.ndarray:
+    return np.zeros((count, *spec.shape), np.float32)

@@ -16,6 +16,8 @@ from turncue.streaming.detector import Detector
 from turncue.streaming.events import Event, Frame
 from turncue.streaming.policy import Eagerness
 
+_READ_AHEAD = 24_000_000  # samples: a longer backlog runs faster, and takes 8 bytes for each
+
 Piece = tuple[Samples, bool]  # samples, and whether the agent speaks during them
 
 
@@ -29,7 +31,7 @@ def parse_playback(text: str) -> list[Span]:
     return spans
 
 
-def read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
+def _read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
     """The sample rate, and the audio cut wherever playback changes."""
     rate, channels, blocks = read_blocks(file)
     if not is_streamable(rate):
@@ -56,8 +58,15 @@ def detect_file(
     eagerness: Eagerness = "medium",
     frames: bool = False,
 ) -> Iterator[Event | Frame]:
-    rate, pieces = read_pieces(file, channel, playback)
+    rate, pieces = _read_pieces(file, channel, playback)
     with detector.stream(rate, eagerness=eagerness, frames=frames) as stream:
-        for samples, stream.playback in pieces:
-            yield from stream.push(samples)
+        try:
+            for samples, playing in pieces:
+                if playing != stream.playback or stream.waiting_steps * stream.resampler.step_samples > _READ_AHEAD:
+                    yield from detector.advance([stream])[0]
+                stream.playback = playing
+                stream.feed(samples)
+        except TurncueError:
+            yield from detector.advance([stream])[0]  # what came before the damage still counts
+            raise
         yield from stream.close()

@@ -18,7 +18,7 @@ class Slots:
 
     def __init__(self, specs: Sequence[StateSpec], zeros: Callable[[StateSpec, int], Any]) -> None:
         self._specs, self._zeros = specs, zeros
-        self._arrays = {spec.name: zeros(spec, 0) for spec in specs}
+        self.arrays = {spec.name: zeros(spec, 0) for spec in specs}
         self._free: list[int] = []
         self.positions = np.zeros(0, np.int64)
 
@@ -32,29 +32,26 @@ class Slots:
         # Lowest first, which keeps the open slots next to each other.
         slot = heapq.heappop(self._free)
         self.positions[slot] = 0
-        for array in self._arrays.values():
+        for array in self.arrays.values():
             array[slot] = 0
         return slot
 
     def release(self, slot: int) -> None:
         heapq.heappush(self._free, slot)
 
+    def copy(self, source: int, target: int) -> None:
+        for array in (self.positions, *self.arrays.values()):
+            array[target] = array[source]
+
     def read(self, slots: np.ndarray) -> dict[str, Any]:
         """The state of ascending `slots`: a view when they are neighbours, and a copy otherwise."""
         first, last = int(slots[0]), int(slots[-1])
         rows = slice(first, last + 1) if last - first + 1 == len(slots) else slots
-        return {name: array[rows] for name, array in self._arrays.items()}
+        return {name: array[rows] for name, array in self.arrays.items()}
 
     def write(self, slots: np.ndarray, new: Mapping[str, Any], steps: int) -> None:
         """Take in what `steps` steps returned, which must be no more than the shortest ring holds."""
-        rows, places = slots[:, None], {}
-        for name, shape, entries in self._specs:
-            if not entries:
-                self._arrays[name][slots] = new[name]
-                continue
-            if (ring := (entries, shape[1])) not in places:
-                places[ring] = (self.positions[rows] * entries + np.arange(steps * entries)) % shape[1]
-            self._arrays[name][rows, :, places[ring]] = new[name].swapaxes(1, 2)
+        write_state(self.arrays, self._specs, slots, self.positions[slots], new, np.arange)
         self.positions[slots] += steps
 
     def _grow(self) -> None:
@@ -62,7 +59,25 @@ class Slots:
         grown = max(1, 2 * size)
         for spec in self._specs:
             array = self._zeros(spec, grown)
-            array[:size] = self._arrays[spec.name]
-            self._arrays[spec.name] = array
+            array[:size] = self.arrays[spec.name][:size]
+            self.arrays[spec.name] = array
         self.positions = np.pad(self.positions, (0, grown - size))
         self._free = list(range(size, grown))
+
+
+def write_state(
+    arrays: Mapping[str, Any],
+    specs: Sequence[StateSpec],
+    slots: Any,
+    positions: Any,
+    new: Mapping[str, Any],
+    arange: Callable[[int], Any],
+) -> None:
+    rows, places = slots[:, None], {}
+    for name, shape, entries in specs:
+        if not entries:
+            arrays[name][slots] = new[name]
+            continue
+        if (ring := (entries, shape[1])) not in places:
+            places[ring] = (positions[:, None] * entries + arange(new[name].shape[2])) % shape[1]
+        arrays[name][rows, :, places[ring]] = new[name].swapaxes(1, 2)

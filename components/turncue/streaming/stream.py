@@ -30,8 +30,8 @@ class Stream:
             raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
         self.detector, self.sample_rate, self.playback = detector, sample_rate, False
         self._encoding, self._offset, self._frames = encoding, offset, frames
-        self._resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)
-        self._pending = np.zeros(self._resampler.history, np.float32)
+        self.resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)
+        self._pending = [np.zeros(self.resampler.history, np.float32)]
         self._partial_sample = b""
         self._steps = self._samples = 0
         self.slot, release = detector.take_slot()
@@ -47,7 +47,7 @@ class Stream:
     def push(self, chunk: Chunk) -> list[Event | Frame]:
         """Take an int16 or float array, or bytes in the stream's encoding, of any length."""
         self.feed(chunk)
-        return self.detector.advance([self])[0] if self.ready else []
+        return self.detector.advance([self])[0] if self.waiting_steps else []
 
     def close(self) -> list[Event | Frame]:
         """End the stream, and any turn that is still open."""
@@ -72,19 +72,27 @@ class Stream:
         return decode_chunk(chunk, self._encoding, self._partial_sample)
 
     def keep(self, samples: Samples, partial_sample: bytes) -> None:
-        self._pending, self._partial_sample = np.concatenate([self._pending, samples]), partial_sample
-        self._samples += len(samples)
+        self._pending += [samples] * bool(len(samples))
+        self._samples, self._partial_sample = self._samples + len(samples), partial_sample
 
     @property
-    def ready(self) -> bool:
-        """Whether a whole step is waiting."""
-        return len(self._pending) >= self._resampler.history + self._resampler.step_samples
+    def waiting_steps(self) -> int:
+        """How many whole steps have been fed and not yet run."""
+        return self._samples // self.resampler.step_samples - self._steps
 
-    def next_step(self) -> tuple[Samples, bool]:
-        """The next 80 ms at 16 kHz, and the playback state to probe with."""
-        size = self._resampler.step_samples
-        heard, self._pending = self._pending[: self._resampler.history + size], self._pending[size:]
-        return self._resampler(heard), self._machine.contests_floor(self.playback)
+    @property
+    def contests_floor(self) -> bool:
+        """The playback state to probe the next step with."""
+        return self._machine.contests_floor(self.playback)
+
+    def take(self, steps: int) -> Samples:
+        """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
+        pending, size = self._pending, steps * self.resampler.step_samples
+        heard = pending[0] if len(pending) == 1 else np.concatenate(pending)
+        rest = heard[size:]
+        # The last few samples must not keep a whole recording in memory.
+        self._pending = [rest if self.waiting_steps > steps else rest.copy()] * bool(len(rest))
+        return heard[: self.resampler.history + size]
 
     def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
         self._steps += 1

@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Protocol
@@ -15,6 +17,7 @@ from turncue.training.config import Schedule
 from turncue.training.objective import Batch, Examples, collate
 
 _BATCHES_PER_BUCKET = 32
+_STEPS_AHEAD = 2
 _FINAL_RATE = 0.02
 
 
@@ -50,13 +53,14 @@ class Loop:
         return math.ceil(len(self.train.lengths) / self.schedule.batch_size)
 
     def run(self, engine: Engine, report: Callable[[dict[str, float]], None]) -> None:
-        for step in range(engine.restore(), self.steps):
-            started = time.perf_counter()
-            loss, done = self._train_step(engine, step), step + 1
+        started = time.perf_counter()
+        for step, batches in self._prepared(engine, engine.restore()):
+            loss, done = self._train_step(engine, step, batches), step + 1
             if not math.isfinite(loss):
                 raise FloatingPointError(f"the loss is {loss} at step {done}; try a lower learning_rate")
             progress = {"step": done, "steps": self.steps, "loss": loss, "learning_rate": self.learning_rate(step)}
             progress["seconds"] = time.perf_counter() - started
+            started += progress["seconds"]
             if done % self.schedule.checkpoint_steps or done == self.steps:
                 report(progress)
                 continue
@@ -73,21 +77,35 @@ class Loop:
         size = self.schedule.batch_size
         count = size * math.ceil(min(len(examples.lengths), self.schedule.dev_examples) / size)
         chosen = np.resize(np.random.default_rng(self.seed).permutation(len(examples.lengths)), count)
-        batches = self._my_batches(engine, examples, chosen[np.argsort(examples.lengths[chosen], kind="stable")], 0)
+        batches = self._share(
+            engine.rank, engine.workers, examples, chosen[np.argsort(examples.lengths[chosen], kind="stable")], 0
+        )
         return engine.mean_over_workers(float(torch.cat([engine.losses(batch) for batch in batches]).mean()))
 
-    def _train_step(self, engine: Engine, step: int) -> float:
+    def batches_of(self, step: int, rank: int, workers: int) -> list[Batch]:
         epoch, place = divmod(step, self._steps_per_epoch)
+        return list(self._share(rank, workers, self.train, _epoch_batches(self, epoch)[place], epoch))
+
+    def _prepared(self, engine: Engine, first: int) -> Iterator[tuple[int, list[Batch]]]:
+        """Each step's batches, made on another thread while the steps before it run."""
+        with ThreadPoolExecutor(1, thread_name_prefix="batches") as maker:
+            coming: deque[Future[list[Batch]]] = deque()
+            for step in range(first, self.steps):
+                for later in range(step + len(coming), min(self.steps, step + 1 + _STEPS_AHEAD)):
+                    coming.append(maker.submit(self.batches_of, later, engine.rank, engine.workers))
+                yield step, coming.popleft().result()
+
+    def _train_step(self, engine: Engine, step: int, batches: list[Batch]) -> float:
         torch.manual_seed(hash((self.seed, step, engine.rank)))
         losses = []
-        for batch in self._my_batches(engine, self.train, _epoch_batches(self, epoch)[place], epoch):
+        for batch in batches:
             loss = engine.losses(batch).mean()
             engine.learn(loss, self.learning_rate(step))
             losses.append(loss.item())
         return engine.mean_over_workers(float(np.mean(losses)))
 
-    def _my_batches(self, engine: Engine, examples: Examples, indices: np.ndarray, epoch: int) -> Iterator[Batch]:
-        for part in indices.reshape(-1, engine.workers, self.schedule.micro_batch(engine.workers))[:, engine.rank]:
+    def _share(self, rank: int, workers: int, examples: Examples, indices: np.ndarray, epoch: int) -> Iterator[Batch]:
+        for part in indices.reshape(-1, workers, self.schedule.micro_batch(workers))[:, rank]:
             yield collate([examples.make(index, np.random.default_rng([self.seed, epoch, index])) for index in part])
 
 

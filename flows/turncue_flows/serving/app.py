@@ -18,7 +18,7 @@ from starlette.types import Message
 
 from turncue import Detector, Event, Frame, Stream, TurncueError
 from turncue.errors import describe
-from turncue.streaming.recordings import parse_playback, read_pieces
+from turncue.streaming.recordings import detect_file, parse_playback
 from turncue_flows.serving import protocol
 from turncue_flows.serving.batcher import Batcher
 from turncue_flows.serving.metrics import Metrics
@@ -32,6 +32,7 @@ class Service:
         self._detector, self._model = detector, model
         self._metrics = Metrics(detector, model)
         self._batcher = Batcher(detector, self._metrics.observe_step)
+        self._uploads = asyncio.Semaphore(protocol.UPLOADS_AT_ONCE)
         self._commands: TypeAdapter[protocol.Command] = TypeAdapter(protocol.Command)
 
     async def health(self) -> dict[str, str]:
@@ -62,18 +63,9 @@ class Service:
         try:
             self._admit(request)
             options = protocol.FileOptions.model_validate(dict(request.query_params))
-            playback = parse_playback(options.playback)
-            async with _uploaded(request) as file:
-                rate, pieces = await asyncio.to_thread(read_pieces, file, options.channel, playback)
-                stream, outputs = self._detector.stream(rate, eagerness=options.eagerness, frames=options.frames), []
-                try:
-                    while piece := await asyncio.to_thread(next, pieces, None):
-                        samples, stream.playback = piece
-                        stream.feed(samples)
-                        outputs += [output async for output in self._batcher.drain(stream)]
-                    outputs += stream.close()
-                finally:
-                    stream.abandon()
+            settings: dict[str, Any] = options.model_dump() | {"playback": parse_playback(options.playback)}
+            async with _uploaded(request) as file, self._uploads:
+                outputs = await asyncio.to_thread(list, detect_file(self._detector, file, **settings))
         except (TurncueError, ValidationError, HTTPException) as error:
             return JSONResponse(self._mistake(error), error.status_code if isinstance(error, HTTPException) else 400)
         return JSONResponse({"model": self._model, "events": [self._outgoing(output) for output in outputs]})

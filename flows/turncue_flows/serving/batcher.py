@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from turncue import Detector, Event, Frame, Stream
 
+_TICK_S = 0.01  # live streams gather for this long, since a step has a fixed cost for them to share
+
 Outputs = list[Event | Frame]
 
 
@@ -19,7 +21,7 @@ class Batcher:
 
     async def drain(self, stream: Stream) -> AsyncIterator[Event | Frame]:
         """Runs all that `stream` has been fed, a step per tick, so that a backlog does not hold up live calls."""
-        while stream.ready:
+        while stream.waiting_steps:
             result = self._waiting[stream] = asyncio.get_running_loop().create_future()
             if self._ticking is None or self._ticking.done():
                 self._ticking = asyncio.create_task(self._tick())
@@ -45,3 +47,5 @@ class Batcher:
             for result, output in zip(batch.values(), outputs, strict=True):
                 result.set_result(output)
             await asyncio.sleep(0)  # lets streams with a backlog join the next batch
+            if not any(stream.waiting_steps for stream in batch):
+                await asyncio.sleep(started + _TICK_S - time.perf_counter())

@@ -1,9 +1,11 @@
 """Puts a model behind Ray Serve, for as long as the caller wants it there."""
 
+import os
 import socket
+import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Literal
 
 from turncue import Detector, TurncueError, bundle
 from turncue_flows import cluster, registry
@@ -12,6 +14,10 @@ from turncue_flows.serving.protocol import MAX_STREAMS
 from turncue_flows.workdir import Workdir
 
 _APPLICATION = "turncue"
+_HAPROXY_FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "SERVER_STATE_FILE", "EXPORTER_SOCKET_PATH")
+_LONGEST_CALL_S = 12 * 3600
+
+Ingress = Literal["proxy", "haproxy"]
 
 
 def _keep_replica_port_on_loopback() -> None:
@@ -50,10 +56,25 @@ def _check_free(host: str, port: int) -> None:
         raise TurncueError(f"cannot listen on {host}:{port}: {str(error.strerror).split(' (')[0].lower()}") from None
 
 
+def _haproxy_settings(host: str, folder: str) -> dict[str, str]:
+    """For the cluster that we start. Ray's defaults put an admin socket where every user can write to it."""
+    if "RAY_ADDRESS" in os.environ:
+        raise TurncueError("a cluster chooses its own ingress: start it with RAY_SERVE_ENABLE_HA_PROXY=1")
+    if host != "0.0.0.0":
+        raise TurncueError("Ray's HAProxy ingress listens on every interface, so it needs --host 0.0.0.0")
+    own = {name: f"{folder}/{name.lower()}" for name in _HAPROXY_FILES} | {"SERVER_STATE_BASE": folder}
+    # A reload, which any change of replicas causes, would otherwise cut every call two minutes later.
+    own |= {"HARD_STOP_AFTER_S": str(_LONGEST_CALL_S), "NBTHREAD": str(max(1, cluster.cores() // 4))}
+    switches = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}
+    return switches | {f"RAY_SERVE_HAPROXY_{name}": value for name, value in own.items()}
+
+
 @contextmanager
-def serving(ref: str | None, host: str, port: int, workdir: Workdir) -> Iterator[str]:
+def serving(ref: str | None, host: str, port: int, workdir: Workdir, ingress: Ingress = "proxy") -> Iterator[str]:
     """Yields the model's name once it answers."""
     with ExitStack() as stack:
+        if ingress == "haproxy":
+            os.environ |= _haproxy_settings(host, stack.enter_context(tempfile.TemporaryDirectory(prefix="turncue-")))
         entry = None
         if ref and ref.startswith("models:"):
             # An alias may move. A replica that restarts must still load the version that we announced.

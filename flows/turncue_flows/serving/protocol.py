@@ -11,6 +11,7 @@ from turncue.streaming.policy import Eagerness
 
 MAX_STREAMS = 1000
 MAX_UPLOAD_BYTES = 1024 * 2**20
+UPLOADS_AT_ONCE = 2
 
 
 class StreamOptions(Config):

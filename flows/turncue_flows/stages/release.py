@@ -18,6 +18,7 @@ from turncue.evaluation.gate import gate_failures
 from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, MODEL, PEER, TIMER, build_report, headline
 from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
+from turncue.training.store import SceneStore
 from turncue_flows import console, registry
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint, write_json
 from turncue_flows.stages.training import NAMES, lineage_of
@@ -31,9 +32,12 @@ _BUNDLE, _REPORT = "bundle", "report.json"
 
 def _export(context: Context) -> Summary:
     from turncue.model.weights import save_bundle
+    from turncue.training.features import typical_audio
 
     model, folder = lineage_of(context).model(), context.folder / _BUNDLE
-    save_bundle(model, folder, context.run.recipe.export)
+    save_bundle(
+        model, folder, context.run.recipe.export, typical_audio(SceneStore.of(context.inputs["scenes"].folder, "train"))
+    )
     size = sum(file.stat().st_size for file in folder.iterdir())
     return {"parameters": sum(weight.numel() for weight in model.parameters()), "megabytes": size / 1e6}
 
@@ -189,7 +193,7 @@ def _set_aliases(client: Any, number: str, failures: list[str]) -> str:
 
 EXPORT = Stage(
     "export",
-    needs=NAMES,
+    needs=("scenes", *NAMES),
     settings=lambda run: run.recipe.export,
     work=_export,
     describe=lambda done: f"{done['parameters']:,} weights in {done['megabytes']:.1f} MB",
