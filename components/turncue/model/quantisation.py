@@ -14,6 +14,7 @@ from turncue.states import PROBE_COUNT
 from turncue.streaming.slots import Slots
 
 _SMALLEST_LAYER = 10_000  # weights; below this, int8 saves nothing
+_LARGEST_CODE = 64  # an x86 CPU without VNNI adds pairs of products in 16 bits, which larger codes could overflow
 
 
 class Int8Linear(nn.Module):
@@ -25,7 +26,7 @@ class Int8Linear(nn.Module):
     def __init__(self, linear: nn.Linear, lowest: float, highest: float) -> None:
         super().__init__()
         weight, input_scale = linear.weight.detach().T, max(highest - lowest, 1e-6) / 255
-        self.register_buffer("scales", weight.abs().amax(0).clamp(min=1e-12) / 127)
+        self.register_buffer("scales", weight.abs().amax(0).clamp(min=1e-12) / _LARGEST_CODE)
         self.register_buffer("codes", (weight / self.scales).round().to(torch.int8).contiguous())
         self.register_buffer("input_scale", torch.tensor(input_scale))
         self.register_buffer("input_zero", torch.tensor(round(-lowest / input_scale), dtype=torch.uint8))

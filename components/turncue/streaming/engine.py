@@ -19,7 +19,7 @@ class Engine(Protocol):
 
 
 class OnnxEngine:
-    batch_size = 32  # beyond this, a step's activations no longer fit a core's cache
+    batch_size = 64  # larger batches gain nothing
 
     def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
         self._session = onnx_session(folder / STEP, threads)
