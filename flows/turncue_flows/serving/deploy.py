@@ -14,7 +14,8 @@ from turncue_flows.serving.protocol import MAX_STREAMS
 from turncue_flows.workdir import Workdir
 
 _APPLICATION = "turncue"
-_HAPROXY_FILES = ("CONFIG_FILE_LOC", "SOCKET_PATH", "SERVER_STATE_FILE", "EXPORTER_SOCKET_PATH")
+# Short, since Ray adds the node's id and a socket's path may have 97 characters.
+_HAPROXY_FILES = {"CONFIG_FILE_LOC": "c", "SOCKET_PATH": "a", "SERVER_STATE_FILE": "s", "EXPORTER_SOCKET_PATH": "e"}
 _LONGEST_CALL_S = 12 * 3600
 
 Ingress = Literal["proxy", "haproxy"]
@@ -62,7 +63,7 @@ def _haproxy_settings(host: str, folder: str) -> dict[str, str]:
         raise TurncueError("a cluster chooses its own ingress: start it with RAY_SERVE_ENABLE_HA_PROXY=1")
     if host != "0.0.0.0":
         raise TurncueError("Ray's HAProxy ingress listens on every interface, so it needs --host 0.0.0.0")
-    own = {name: f"{folder}/{name.lower()}" for name in _HAPROXY_FILES} | {"SERVER_STATE_BASE": folder}
+    own = {name: f"{folder}/{file}" for name, file in _HAPROXY_FILES.items()} | {"SERVER_STATE_BASE": folder}
     # A reload, which any change of replicas causes, would otherwise cut every call two minutes later.
     own |= {"HARD_STOP_AFTER_S": str(_LONGEST_CALL_S), "NBTHREAD": str(max(1, cluster.cores() // 4))}
     switches = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}
@@ -84,6 +85,7 @@ def serving(ref: str | None, host: str, port: int, workdir: Workdir, ingress: In
         model = bundle.read_manifest(folder).name if entry is None else str(ref)
         _check_free(host, port)
         workdir.create()
+        os.environ.setdefault("RAY_worker_niceness", "0")  # by default Ray's workers give way to any other process
         stack.enter_context(cluster.connected(workdir.log))
         from ray import serve
 

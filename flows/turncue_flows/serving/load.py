@@ -47,7 +47,7 @@ async def trial(url: str, audio: np.ndarray, message_s: float, streams: int, sec
             raise TurncueError(f"{url}: cannot open {streams} streams ({error})") from None
         if set(greetings) != {"ready"}:
             return math.inf
-        started = time.perf_streamser() + 0.1
+        started = time.perf_counter() + 0.1
 
         def due(stream: int, message: int) -> float:
             """Waits count from here, so a sender that runs late does not flatter the server."""
@@ -56,12 +56,12 @@ async def trial(url: str, audio: np.ndarray, message_s: float, streams: int, sec
         async def listen(stream: int, socket: ClientConnection) -> None:
             async for said in socket:
                 if (event := json.loads(said)).get("reason") != "closed":
-                    waits.append(time.perf_streamser() - due(stream, math.ceil(event["time"] / message_s - 1e-6) - 1))
+                    waits.append(time.perf_counter() - due(stream, math.ceil(event["time"] / message_s - 1e-6) - 1))
 
         listeners = asyncio.gather(*map(listen, range(streams), sockets), return_exceptions=True)
         with suppress(WebSocketException):
             for message, phase in np.ndindex(round(seconds / message_s), phases):
-                await asyncio.sleep(due(phase, message) - time.perf_streamser())
+                await asyncio.sleep(due(phase, message) - time.perf_counter())
                 if waits and waits[-1] > _HOPELESS_S:
                     break
                 for stream in range(phase, streams, phases):
