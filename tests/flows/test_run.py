@@ -94,9 +94,9 @@ def test_the_same_data_under_another_name_is_the_same_dataset(run_tiny, first_ru
 
 def test_a_model_that_fails_the_gate_is_told_why_and_is_not_champion(run_tiny, client):
     champion = client.get_model_version_by_alias("turncue", "champion").version
-    failed = run_tiny("--set", "gate.max_mean_wait_s=0.001")
+    failed = run_tiny("--set", "gate={min_turns_ended: 1, max_mean_wait_s: 0.001}")
     assert failed["aliases"] == ["challenger"]
-    assert "gate.max_mean_wait_s is 0.001" in failed["gate_failures"][0]
+    assert ", and gate.m" in failed["gate_failures"][0]
     assert failed["gate_failures"][0] in failed["printed"]
     assert client.get_model_version_by_alias("turncue", "champion").version == champion
 

@@ -18,7 +18,7 @@ data:
 label: {teacher: smart-turn}
 scenes: {copies: 1}
 model:
-  backbone: {layers: 2, feed_forward: 512}
+  backbone: {layers: 1, feed_forward: 512}
 encoder:
   max_steps: 7500
   batch_size: 4
@@ -29,13 +29,13 @@ encoder:
   dev_examples: 32
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 1.25
+  epochs: 2
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05
   teacher_weight: 0.65
   feature_dropout: 0.35
-  checkpoint_steps: 700
+  checkpoint_steps: 1000
   dev_examples: 128
 evaluate: {smart_turn: true}
 gate: {min_turns_ended: 0.99, max_mean_wait_s: 0.7, max_noise_accepted: 0.03}
