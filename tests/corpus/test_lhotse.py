@@ -84,10 +84,11 @@ def test_a_command_is_never_run_and_each_bad_row_gives_its_cause(read_aloud, tmp
     piped = Recording("piped", [lhotse.AudioSource("command", [0], f"touch {tmp_path}/ran")], 16000, 16000, 1)
     faster = recording.perturb_speed(1.1)
     others = [SupervisionSegment(name, name, 0, 1) for name in ("piped", faster.id, "absent")]
+    others.append(SupervisionSegment("no start", "long", float("nan"), 1))
     rows = ingested(*write(tmp_path, [recording, piped, faster], segments + others))
     causes = " ".join(row.cause for row in rows if isinstance(row, BadRow))
-    assert len(rows) == 5
-    assert all(cause in causes for cause in ("is a command", "Speed transform", "recording absent is not in"))
+    assert len(rows) == 6
+    assert all(cause in causes for cause in ("is a command", "finite", "Speed transform", "recording absent is not in"))
     assert not (tmp_path / "ran").exists()
 
 

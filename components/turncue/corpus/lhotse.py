@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
+from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
 from turncue.audio.spans import merge
 from turncue.corpus import calls
@@ -38,8 +38,8 @@ class _Recording(BaseModel):
 class _Segment(BaseModel):
     id: str
     recording_id: str
-    start: float
-    duration: float
+    start: FiniteFloat
+    duration: FiniteFloat
     channel: int | list[int] = 0
     text: str | None = None
     language: str | None = None
@@ -58,8 +58,8 @@ class _Segment(BaseModel):
 class _Cut(BaseModel):
     type: Literal["MonoCut", "MultiCut"]
     id: str
-    start: float
-    duration: float
+    start: FiniteFloat
+    duration: FiniteFloat
     channel: int | list[int]
     recording: _Recording
     supervisions: list[_Segment] = []
@@ -186,7 +186,7 @@ def _row(recording: _Recording, segments: Sequence[_Segment]) -> Fields:
     if source.type != "file":
         raise TurncueError(f"its audio is a {source.type}, not a file; Lhotse's save_audios turns it into one")
     items = [item for segment in segments for item in (segment.alignment or {}).get("word", [])]
-    timed = TypeAdapter(list[tuple[str, float, float]]).validate_python(
+    timed = TypeAdapter(list[tuple[str, FiniteFloat, FiniteFloat]]).validate_python(
         [list(item.values() if isinstance(item, dict) else item)[:3] for item in items]
     )
     words = [
