@@ -40,14 +40,17 @@ class Run:
     recipe: Recipe
     batches: list[Batch]
     start_bundle: Path | None
-    start_weights: str | None  # their digest
+    encoder_bundle: Path | None  # the same, or one that gives only its encoder
+    start_weights: str | None  # the digest of that one's
 
     def __init__(self, recipe: Recipe, workdir: Workdir, services: ExitStack) -> None:
         self.recipe, self.workdir, self._services = recipe, workdir, services
         self.results: dict[str, Result] = {}
         self.batches = find_batches(recipe.data.paths or [sample_corpus()])
         self.start_bundle = bundle.resolve(recipe.start_from) if recipe.start_from else None
-        self.start_weights = bundle.read_manifest(self.start_bundle).weights_digest if self.start_bundle else None
+        self.encoder_bundle = bundle.resolve(recipe.encoder_from) if recipe.encoder_from else self.start_bundle
+        start = bundle.read_manifest(self.encoder_bundle) if self.encoder_bundle else None
+        self.start_weights = start.weights_digest if start else None
         if recipe.label.teacher or recipe.evaluate.smart_turn:
             from turncue.smart_turn import model_file
 
@@ -55,7 +58,7 @@ class Run:
         if not recipe.start_from:
             from turncue.model.pretrained import architecture_of
 
-            architecture_of(recipe.model)
+            architecture_of(recipe.model, start.architecture.encoder if start else None)
 
     def connect(self) -> None:
         self._services.enter_context(cluster.connected(self.workdir.log))

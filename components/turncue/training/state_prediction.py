@@ -16,7 +16,7 @@ from turncue.training.targets import drop_task, keep_to_path, labelled_path, tar
 _MAX_HOLD_WEIGHT = 4
 
 
-def hold_weights(features: SceneStore) -> np.ndarray:
+def _hold_weights(features: SceneStore) -> np.ndarray:
     """For each scene, what makes its shard's holds count as much as its ends.
 
     A shard is of one corpus. If nearly all of its pauses were ends, the sound of the source would give the answer.
@@ -32,7 +32,7 @@ def hold_weights(features: SceneStore) -> np.ndarray:
 class ProbedScenes(Examples):
     def __init__(self, features: SceneStore, config: StateConfig, dropout: float) -> None:
         self._features, self._config, self._dropout = features, config, dropout
-        self._hold_weights = hold_weights(features)
+        self._hold_weights = _hold_weights(features)
         self._pieces = [
             (scene, slice(int(piece[0]), int(piece[-1]) + 1))
             for scene, steps in enumerate(features.steps)

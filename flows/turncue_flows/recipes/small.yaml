@@ -1,4 +1,5 @@
-description: The bundled model, from pretrained models and the corpora that its model card lists.
+description: The bundled model, from its encoder, a pretrained LM and the corpora that its model card lists.
+encoder_from: bundled  # with null, `encoder` trains a new one
 data:
   dev_share: 0
   test_share: 0
@@ -19,17 +20,10 @@ label: {teacher: smart-turn}
 scenes: {copies: 1}
 model:
   backbone: {layers: 1, feed_forward: 512}
-encoder:
-  max_steps: 7500
-  batch_size: 4
-  learning_rate: 6.0e-4
-  teacher_weight: 0.65
-  cue_weight: 0.08
-  checkpoint_steps: 500
-  dev_examples: 32
+encoder: {epochs: 2, max_steps: 5500, batch_size: 4, learning_rate: 6.0e-4, checkpoint_steps: 500, dev_examples: 32}
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 2
+  epochs: 0.7
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05

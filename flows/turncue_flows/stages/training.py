@@ -21,7 +21,7 @@ def lineage_of(context: Context) -> "Lineage":
     from turncue.training.setups import Lineage
 
     trained = tuple(context.inputs[name].folder / TRAINED for name in NAMES if name in context.inputs)
-    return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
+    return Lineage(context.run.recipe.model, context.run.start_bundle, trained, context.run.encoder_bundle)
 
 
 def _require_transcripts(run: "Run") -> None:
@@ -64,7 +64,7 @@ ENCODER = Stage(
     settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, _common(run)],
     work=_fit,
     describe=_describe,
-    applies=lambda run: not run.recipe.start_from,
+    applies=lambda run: not run.encoder_bundle,
 )
 ALIGN = Stage(
     "align",
