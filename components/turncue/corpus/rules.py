@@ -1,12 +1,15 @@
 """How a recipe treats its data, as a whole and source by source."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, TypeVar
 
 from pydantic import Field, model_validator
 
 from turncue.config import Config
+
+Value = TypeVar("Value")
 
 
 class SourceRule(Config):
@@ -35,5 +38,8 @@ class DataConfig(Config):
         return self
 
     def rule(self, source: str) -> SourceRule:
-        matches = (rule for pattern, rule in self.sources.items() if fnmatch(source.lower(), pattern.lower()))
-        return next(matches, SourceRule())
+        return first_match(source, self.sources, SourceRule())
+
+
+def first_match(source: str, by_pattern: Mapping[str, Value], default: Value) -> Value:
+    return next((value for pattern, value in by_pattern.items() if fnmatch(source.lower(), pattern.lower())), default)

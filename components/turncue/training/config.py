@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 
 from turncue.config import Config
 from turncue.device import DeviceName, Precision
@@ -93,5 +93,6 @@ class AlignConfig(Schedule):
 class StateConfig(_TaughtSchedule):
     feature_dropout: float = Field(0.1, ge=0, lt=1)
     max_scene_steps: PositiveInt = Field(600, description="Longer scenes are trained on in pieces.")
+    pause_weights: dict[str, NonNegativeFloat] = Field({}, description="How much each source teaches about ends.")
     tasks: Literal["both", "completeness", "rejection"] = Field("both", description="The other gets a fixed answer.")
     single_path: bool = Field(False, description="Ask about ends and validity only along the labelled path.")

@@ -21,6 +21,7 @@ _DECISIVE_S = 1.0  # the start of a pause, where the decision is made
 _BRIEF_HOLD_S = 0.6
 _PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
 _FEEDBACK_WEIGHT = 2.5  # it is far rarer among the rows than in calls
+_CUT_WEIGHT = 0.3  # nobody really pauses so abruptly
 _MEMORY_S = 3.0  # how long after a turn its validity may still be asked
 _INTENT_S, _INTENT_DOUBT_S = 0.55, 0.25
 
@@ -131,7 +132,7 @@ def _teach_completeness(
         # Real holds are mostly brief, more so than the stretched ones here. Early in a pause they count for more.
         tilt = np.exp(np.clip(_BRIEF_HOLD_S - (times - end), 0, _BRIEF_HOLD_S))
         submit, listen = ended / tilt, (1 - ended) * tilt
-        weight = (submit + listen) * (1 if is_last or index in turn.cut_short else hold_weight)
+        weight = (submit + listen) * (1 if is_last else _CUT_WEIGHT if index in turn.cut_short else hold_weight)
         answer = {State.SUBMIT: submit / (submit + listen), State.LISTEN: listen / (submit + listen)}
         targets.teach(pause, asked, answer, chance=0.4, weight=weight)
         targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=2 * weight)

@@ -23,7 +23,9 @@ model:
 encoder: {epochs: 2, max_steps: 5500, batch_size: 4, learning_rate: 6.0e-4, checkpoint_steps: 500, dev_examples: 32}
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 0.7
+  epochs: 0.8
+  # At full weight, synthetic pauses cost real speakers more cut-offs.
+  pause_weights: {synthetic-*-dictation: 0.3, synthetic-*: 0.1, wake_words: 0.2}
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05

@@ -2,10 +2,12 @@
 
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
 
+from turncue.corpus.rules import first_match
 from turncue.errors import TurncueError
 from turncue_flows.stages.base import Context, Stage, Summary
 
@@ -31,6 +33,16 @@ def _require_transcripts(run: "Run") -> None:
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
 
 
+def _pause_weights(run: "Run", features: Path) -> dict[str, float]:
+    """Scenes are made a shard at a time, so each file of them takes the mean weight of its shard's rows."""
+    weights = {}
+    for shard in Path(run.results["version"].summary["dataset"]).glob("train-*.parquet"):
+        sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
+        weight = fmean(first_match(source, run.recipe.train.pause_weights, 1) for source in sources)
+        weights |= {file.name: weight for file in features.glob(f"{shard.stem}-*.arrow")}
+    return weights
+
+
 def _fit(context: Context) -> Summary:
     run = context.run
     if context.name != "train" and ALIGN.applies(run):
@@ -39,10 +51,10 @@ def _fit(context: Context) -> Summary:
     from turncue.training import setups
     from turncue_flows.trainer import fit
 
-    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[
-        context.name
-    ]
     examples = context.inputs["scenes" if context.name == "encoder" else "features"].folder
+    setup: Any = {"encoder": setups.distillation, "align": setups.alignment}.get(context.name) or partial(
+        setups.state_prediction, pause_weights=_pause_weights(run, examples)
+    )
     schedule = getattr(run.recipe, context.name)
     return fit(
         context, partial(setup, lineage_of(context), examples, schedule), schedule, device, context.folder / TRAINED
