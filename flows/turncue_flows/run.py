@@ -90,8 +90,9 @@ class Run:
             mode="json", exclude={"data_workers": True, "compute": {"threads"}, "data": {"paths"}}
         )
         settings["data_hash"] = self.results["version"].key
-        # As one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
-        settings["data"]["sources"] = str(settings["data"]["sources"])
+        # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
+        for section, name in (("data", "sources"), ("train", "pause_weights")):
+            settings[section][name] = str(settings[section][name])
         tracker = Tracker(self.workdir, fingerprint([settings, self.start_weights]), self.recipe.name, settings)
         self._services.push(lambda failure, *_: tracker.finish("FAILED" if failure else "FINISHED"))
         return tracker
