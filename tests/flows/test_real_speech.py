@@ -11,7 +11,7 @@ from support.listening import hear, of_type
 from support.server import converse, served
 from turncue.audio.pcm import to_int16
 
-HELD_OUT = {"speechocean762", "an4", "coffee_orders"}
+TRAINED_ON = {"librispeech_speakers", "common_voice_en", "wake_words"}
 
 
 def coffee_orders(real_data):
@@ -34,12 +34,10 @@ def test_the_bundled_model_ends_real_orders(detector, real_data):
 
 @pytest.mark.slow
 def test_a_run_on_real_corpora_serves_orders_that_it_never_saw(real_data, tmp_path):
-    corpora = [path for path in sorted(real_data.glob("speech/*.parquet")) if path.stem not in HELD_OUT] + [
+    corpora = [path for path in sorted(real_data.glob("speech/*.parquet")) if path.stem in TRAINED_ON] + [
         real_data / "noise"
     ]
     shorter = [
-        "--set",
-        "label.aligner=null",
         "--set",
         "scenes.copies=1",
         "--set",
