@@ -13,7 +13,7 @@ from turncue.corpus.labelling import LabelConfig
 from turncue.corpus.rules import DataConfig
 from turncue.errors import TurncueError, describe
 from turncue.evaluation.config import EvaluationConfig, GateConfig
-from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, EncoderConfig, ModelConfig, StateConfig
+from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.scenes import SceneConfig
 
 
@@ -22,7 +22,6 @@ class Recipe(Config):
     description: str = ""
     seed: int = Field(0, ge=0)
     start_from: str | None = Field(None, description="A model to fine-tune, which skips `encoder` and `align`.")
-    encoder_from: str | None = Field(None, description="A model whose encoder to take, which skips `encoder`.")
     storage: str | None = Field(None, description="A DVC remote, as a folder or an s3:// URI, for each dataset.")
     data_workers: PositiveInt | None = Field(None, description="Ray Data tasks at once; by default one per core.")
     compute: ComputeConfig = ComputeConfig()
@@ -41,10 +40,6 @@ class Recipe(Config):
     def _parts_agree(self) -> Self:
         if self.start_from and "model" in self.model_fields_set:
             raise ValueError("model cannot be set together with start_from, which brings its own; set start_from=null")
-        if self.encoder_from and self.start_from:
-            raise ValueError("encoder_from cannot be set together with start_from, which brings its own encoder")
-        if self.encoder_from and self.model.encoder != EncoderConfig():
-            raise ValueError("model.encoder cannot be set together with encoder_from; set encoder_from=null")
         for name in ("train",) if self.start_from else ("encoder", "align", "train"):
             try:
                 if schedule := getattr(self, name):

@@ -40,17 +40,14 @@ class Run:
     recipe: Recipe
     batches: list[Batch]
     start_bundle: Path | None
-    encoder_bundle: Path | None  # the same, or one that gives only its encoder
-    start_weights: str | None  # the digest of that one's
+    start_weights: str | None  # their digest
 
     def __init__(self, recipe: Recipe, workdir: Workdir, services: ExitStack) -> None:
         self.recipe, self.workdir, self._services = recipe, workdir, services
         self.results: dict[str, Result] = {}
         self.batches = find_batches(recipe.data.paths or [sample_corpus()])
         self.start_bundle = bundle.resolve(recipe.start_from) if recipe.start_from else None
-        self.encoder_bundle = bundle.resolve(recipe.encoder_from) if recipe.encoder_from else self.start_bundle
-        start = bundle.read_manifest(self.encoder_bundle) if self.encoder_bundle else None
-        self.start_weights = start.weights_digest if start else None
+        self.start_weights = bundle.read_manifest(self.start_bundle).weights_digest if self.start_bundle else None
         if recipe.label.teacher or recipe.evaluate.smart_turn:
             from turncue.smart_turn import model_file
 
@@ -58,7 +55,7 @@ class Run:
         if not recipe.start_from:
             from turncue.model.pretrained import architecture_of
 
-            architecture_of(recipe.model, start.architecture.encoder if start else None)
+            architecture_of(recipe.model)
 
     def connect(self) -> None:
         self._services.enter_context(cluster.connected(self.workdir.log))

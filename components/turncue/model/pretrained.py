@@ -52,7 +52,7 @@ def _cut(config: BackboneConfig, whole: Any) -> dict[str, Any]:
     return {"num_hidden_layers": config.layers} | ({"layer_types": kinds[: config.layers]} if kinds else {})
 
 
-def architecture_of(config: ModelConfig, encoder: EncoderShape | None = None) -> Architecture:
+def architecture_of(config: ModelConfig) -> Architecture:
     whole = config_of(config.backbone.name)
     settings = json.loads(whole.to_json_string(use_diff=False)) | _cut(config.backbone, whole)
     if config.backbone.feed_forward:
@@ -61,7 +61,7 @@ def architecture_of(config: ModelConfig, encoder: EncoderShape | None = None) ->
         settings.pop(local, None)
     check_supported(config_from(settings), config.window_steps)
     return Architecture(
-        encoder=encoder or encoder_shape(config.encoder),
+        encoder=encoder_shape(config.encoder),
         adapter_width=config.adapter_width,
         backbone=settings,
         states=config.states,

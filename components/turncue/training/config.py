@@ -82,7 +82,7 @@ class _TaughtSchedule(Schedule):
 
 
 class DistilConfig(_TaughtSchedule):
-    cue_weight: float = Field(0.05, ge=0, description="Of the side task of hearing speech and ends of turns.")
+    cue_weight: float = Field(0.05, ge=0, description="Of the side task of predicting states from single steps.")
     crop_steps: int = Field(80, ge=1, le=375, description="Whisper hears at most 30 s.")
 
 

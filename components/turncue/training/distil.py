@@ -14,9 +14,11 @@ from turncue.model.architecture import FRAMES_PER_STEP, readout_layers
 from turncue.model.encoder import StreamingEncoder
 from turncue.model.from_whisper import whisper_layers
 from turncue.model.log_mel import LogMel
-from turncue.states import State, probe
+from turncue.model.predictor import illegal_transitions
+from turncue.states import PROBE_COUNT, State
 from turncue.training.config import DistilConfig
 from turncue.training.objective import Batch, Example, Examples, Objective
+from turncue.training.state_prediction import hold_weights
 from turncue.training.store import SceneStore
 from turncue.training.targets import targets_for
 
@@ -29,6 +31,7 @@ class Crops(Examples):
     def __init__(self, scenes: SceneStore, config: DistilConfig) -> None:
         self._scenes, self._config, self._log_mel = scenes, config, LogMel()
         self._scene_of = np.repeat(np.arange(len(scenes)), np.maximum(1, scenes.steps // config.crop_steps))
+        self._hold_weights = hold_weights(scenes)
         self.lengths = np.full(len(self._scene_of), config.crop_steps)
 
     def make(self, index: int, rng: Generator) -> Example:
@@ -38,12 +41,10 @@ class Crops(Examples):
         busy = within(step_ends(len(audio)), [(start, end + 0.2) for turn in turns for start, end in turn.spans])
         starts = rng.integers(len(audio) - steps + 1, size=_CROP_TRIES)
         crop = max((slice(start, start + steps) for start in starts), key=lambda crop: busy[crop].sum())
-        targets = targets_for(turns, len(audio), self._config.teacher_weight)
-        asked = [probe(State.SILENCE), probe(State.LISTEN)]
+        targets = targets_for(turns, len(audio), self._config.teacher_weight, self._hold_weights[scene])
         example = {
             "weights": np.where(busy[crop], 1, _SILENCE_WEIGHT).repeat(FRAMES_PER_STEP),
-            "cues": targets.answers[crop, asked, [State.LISTEN, State.SUBMIT]],
-            "cue_weights": (targets.chance * targets.weight)[crop, asked],
+            "answers": (targets.answers * (targets.chance * targets.weight)[..., None])[crop],
         }
         mels = self._log_mel(torch.from_numpy(to_float(audio[crop].ravel()))[None])[0]
         return {"mels": mels} | {name: torch.tensor(array, dtype=torch.float32) for name, array in example.items()}
@@ -52,6 +53,7 @@ class Crops(Examples):
 class Distillation(Objective):
     mean: Tensor
     deviation: Tensor
+    illegal: Tensor
 
     def __init__(self, encoder: StreamingEncoder, teacher: Any, sample_mels: Tensor, cue_weight: float) -> None:
         super().__init__()
@@ -62,10 +64,11 @@ class Distillation(Objective):
         for layer in (self.position_term, *encoder.readouts.modules()):
             if isinstance(layer, nn.Linear):
                 nn.init.zeros_(layer.weight)
-        # Whisper's states say little about intonation, so a small head also asks for speech and for ends of turns.
+        # Whisper's states say little about intonation, so a small head also answers stage two's questions.
         self.cue_head = nn.Sequential(
-            nn.Linear(FRAMES_PER_STEP * width, _CUE_WIDTH), nn.GELU(), nn.Linear(_CUE_WIDTH, 2)
+            nn.Linear(FRAMES_PER_STEP * width, _CUE_WIDTH), nn.GELU(), nn.Linear(_CUE_WIDTH, PROBE_COUNT * len(State))
         )
+        self.register_buffer("illegal", illegal_transitions())
         # A few of Whisper's dimensions are huge; standardised, they all count alike.
         states = self._teach(sample_mels).flatten(0, 1)
         self.register_buffer("mean", states.mean(0))
@@ -87,10 +90,7 @@ class Distillation(Objective):
         positions = self.teacher.embed_positions(torch.arange(0, mels.shape[1] // 2, 2, device=mels.device))
         predicted = features + self.position_term(positions)
         errors = nn.functional.smooth_l1_loss(predicted.float(), target.float(), reduction="none").mean(-1)
-        cues = self.cue_head(features.reshape(*batch["cues"].shape[:2], -1)).float()
-        cue_errors = nn.functional.binary_cross_entropy_with_logits(
-            cues, batch["cues"], batch["cue_weights"], reduction="none"
-        )
-        return (errors * batch["weights"]).sum(1) / batch["weights"].sum(1) + self._cue_weight * cue_errors.sum(2).mean(
-            1
-        )
+        answers = batch["answers"].float()
+        cues = self.cue_head(features.reshape(*answers.shape[:2], -1)).float().reshape(answers.shape)
+        cue_errors = -(answers * (cues + self.illegal).log_softmax(-1)).sum((2, 3)).mean(1)
+        return (errors * batch["weights"]).sum(1) / batch["weights"].sum(1) + self._cue_weight * cue_errors

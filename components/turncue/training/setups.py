@@ -10,7 +10,6 @@ from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoTokenizer
 
-from turncue.bundle import read_manifest
 from turncue.errors import TurncueError
 from turncue.model import pretrained
 from turncue.model.ablations import predictor_for
@@ -43,11 +42,10 @@ class Lineage:
     config: ModelConfig
     bundle: Path | None
     trained: tuple[Path, ...]
-    encoder_bundle: Path | None = None  # for the encoder alone
 
     def encoder(self) -> StreamingEncoder:
-        if bundle := self.bundle or self.encoder_bundle:
-            return load_model(bundle).encoder
+        if self.bundle:
+            return load_model(self.bundle).encoder
         encoder = StreamingEncoder(pretrained.encoder_shape(self.config.encoder))
         self._apply(encoder, "encoder.")
         return encoder
@@ -56,18 +54,16 @@ class Lineage:
         if self.bundle:
             predictor = load_model(self.bundle).predictor
         else:
-            predictor = predictor_for(self.architecture(), pretrained.load_language_model(self.config.backbone))
+            predictor = predictor_for(self._architecture(), pretrained.load_language_model(self.config.backbone))
         self._apply(predictor, "predictor.")
         return predictor
 
     def model(self) -> TurnFSM:
-        return TurnFSM(self.architecture(), self.encoder(), self.predictor()).float().eval()
+        architecture = load_model(self.bundle).architecture if self.bundle else self._architecture()
+        return TurnFSM(architecture, self.encoder(), self.predictor()).float().eval()
 
-    def architecture(self) -> Architecture:
-        if self.bundle:
-            return read_manifest(self.bundle).architecture
-        given = read_manifest(self.encoder_bundle).architecture.encoder if self.encoder_bundle else None
-        return pretrained.architecture_of(self.config, given)
+    def _architecture(self) -> Architecture:
+        return pretrained.architecture_of(self.config)
 
     def _apply(self, module: nn.Module, prefix: str) -> None:
         for file in self.trained:
@@ -94,7 +90,7 @@ def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
     if not len(train.lengths):
         raise TurncueError("no training row has text, one of align.languages, and under 40 s of speech")
     lm = pretrained.load_language_model(lineage.config.backbone)
-    predictor = Predictor(lineage.architecture(), lm)
+    predictor = Predictor(pretrained.architecture_of(lineage.config), lm)
     return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)
 
 

@@ -19,7 +19,7 @@ from turncue.training.targets import drop_task, keep_to_path, labelled_path, tar
 _MAX_HOLD_WEIGHT = 4
 
 
-def _hold_weights(features: SceneStore) -> np.ndarray:
+def hold_weights(features: SceneStore) -> np.ndarray:
     """For each scene, what makes its shard's holds count as much as its ends.
 
     A shard is of one corpus. If nearly all of its pauses were ends, the sound of the source would give the answer.
@@ -39,7 +39,7 @@ class ProbedScenes(Examples):
         """`pause_weights` is by the name of a file of `features`."""
         self._features, self._config, self._dropout = features, config, dropout
         self._pause_weights = np.array([pause_weights.get(file.name, 1) for file in features.files])[features.file_of]
-        self._hold_weights = _hold_weights(features)
+        self._hold_weights = hold_weights(features)
         self._pieces = [
             (scene, slice(int(piece[0]), int(piece[-1]) + 1))
             for scene, steps in enumerate(features.steps)

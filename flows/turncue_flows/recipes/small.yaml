@@ -1,5 +1,4 @@
-description: The bundled model, from its encoder, a pretrained LM and the corpora that its model card lists.
-encoder_from: bundled  # with null, `encoder` trains a new one
+description: The bundled model, from pretrained models and the corpora that its model card lists.
 data:
   dev_share: 0
   test_share: 0
@@ -20,12 +19,19 @@ label: {teacher: smart-turn}
 scenes: {copies: 1}
 model:
   backbone: {layers: 1, feed_forward: 512}
-encoder: {epochs: 2, max_steps: 5500, batch_size: 4, learning_rate: 6.0e-4, checkpoint_steps: 500, dev_examples: 32}
+encoder:
+  max_steps: 7500
+  batch_size: 4
+  learning_rate: 6.0e-4
+  teacher_weight: 0.65
+  cue_weight: 0.08
+  checkpoint_steps: 500
+  dev_examples: 32
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 0.8
+  epochs: 0.9
   # At full weight, synthetic pauses cost real speakers more cut-offs.
-  pause_weights: {synthetic-*-dictation: 0.3, synthetic-*: 0.1, wake_words: 0.2}
+  pause_weights: {synthetic-*-dictation: 1, synthetic-*: 0.1, wake_words: 0.2}
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05

@@ -23,7 +23,7 @@ def lineage_of(context: Context) -> "Lineage":
     from turncue.training.setups import Lineage
 
     trained = tuple(context.inputs[name].folder / TRAINED for name in NAMES if name in context.inputs)
-    return Lineage(context.run.recipe.model, context.run.start_bundle, trained, context.run.encoder_bundle)
+    return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
 
 
 def _require_transcripts(run: "Run") -> None:
@@ -76,7 +76,7 @@ ENCODER = Stage(
     settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, _common(run)],
     work=_fit,
     describe=_describe,
-    applies=lambda run: not run.encoder_bundle,
+    applies=lambda run: not run.recipe.start_from,
 )
 ALIGN = Stage(
     "align",
