@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file
 
-from support.tiny import WINDOW, turnfsm
+from support.tiny import WINDOW, language_model, turnfsm
 from turncue.bundle import read_manifest
 from turncue.corpus.schema import Label
 from turncue.model.memory import Memory
@@ -45,6 +46,12 @@ def test_only_without_the_mask_do_earlier_states_matter(states, sees_path):
     model, audio = turnfsm(states=states), torch.randn(1, STEPS * 1280) / 8
     silent, listening = (trained_pass(model, audio, [state] * (STEPS - 1) + [0])[-1] for state in (0, 1))
     assert (np.abs(silent - listening).max() > 1e-3) == sees_path
+
+
+def test_heads_large_enough_for_int8_export(tmp_path):
+    model = turnfsm(lm=language_model(hidden_size=192), states="heads")
+    save_bundle(model, tmp_path, "int8", torch.randn(1, 1280))
+    assert "predictor.head.linear.codes" in load_file(tmp_path / "weights.safetensors")
 
 
 def test_the_single_path_teaches_one_step_to_submit_and_one_verdict():

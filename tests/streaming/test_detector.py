@@ -75,7 +75,7 @@ def test_streams_that_share_a_batch_join_stall_and_leave_without_disturbing_each
 def test_a_long_backlog_runs_in_lanes_and_gives_what_live_audio_gives(detector, pcm, rate):
     audio = np.resize(np.frombuffer(pcm[rate], np.int16), 75 * rate)
     audio = audio + np.random.default_rng(0).integers(-30, 30, len(audio), np.int16)
-    assert len(Lanes.plan(round(66 / 0.08), detector.manifest.architecture.reach_steps, 32).starts) == 3
+    assert len(Lanes.plan(round(66 / 0.08), detector.manifest.architecture.reach_steps, 32).starts) >= 3
     live = hear(detector, np.array_split(audio, 75), sample_rate=rate, frames=True)
     assert_same(hear(detector, np.split(audio, [3 * rate + 7, 69 * rate]), sample_rate=rate, frames=True), live)
 

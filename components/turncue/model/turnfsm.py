@@ -64,4 +64,4 @@ class TurnFSM(nn.Module):
 
     def _features(self, audio: Tensor, memory: Memory) -> Tensor:
         mels = self.log_mel(audio.float(), memory)
-        return self.encoder(mels.to(self.predictor.head.linear.weight.dtype), memory)
+        return self.encoder(mels.to(next(self.encoder.parameters()).dtype), memory)
