@@ -35,7 +35,7 @@ def _require_transcripts(run: "Run") -> None:
 
 def _pause_weights(run: "Run", features: Path) -> dict[str, float]:
     """Scenes are made a shard at a time, so each file of them takes the mean weight of its shard's rows."""
-    weights = {}
+    weights: dict[str, float] = {}
     for shard in Path(run.results["version"].summary["dataset"]).glob("train-*.parquet"):
         sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
         weight = fmean(first_match(source, run.recipe.train.pause_weights, 1) for source in sources)
