@@ -1,6 +1,14 @@
 description: Every stage from pretrained models, in a few minutes on two cores. It shows the path, not a good model.
 data: {dev_share: 0.1, test_share: 0.3}
-scenes: {copies: 4, snr_db: [15, 45]}
+scenes:  # mild, since minutes of training cannot learn every trick
+  copies: 4
+  snr_db: [15, 45]
+  pitch: [0.92, 1.08]
+  tempo: [0.9, 1.1]
+  sound_share: 0.08
+  fragment_share: 0
+  hesitation_share: 0
+  echo_share: 0
 model:
   encoder: {layers: 2, readouts: 1}
   backbone: {layers: 2, feed_forward: 256}
