@@ -1,8 +1,12 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+# HAProxy listens on every interface, so these checks get a network with nothing else in it.
+IN_OWN_NETWORK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
+conda = @test -x .tools/bin/$(1) || ! command -v micromamba >/dev/null || \
+	micromamba $$(test -d .tools && echo install || echo create) --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge $(2)
 
-.PHONY: install demo lint test test-all
+.PHONY: install tools demo lint test test-all drills check-deploy
 
 install: .venv/installed
 
@@ -23,8 +27,21 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-test: lint
+# The servers that tests run against. Without micromamba those tests are skipped, and say so.
+tools:
+	$(call conda,weed,seaweedfs postgresql)
+
+test: lint tools
 	$(BIN)/pytest
 
 test-all: test
 	$(BIN)/pytest -m slow -rA
+	$(MAKE) drills check-deploy
+
+drills: install tools
+	$(IN_OWN_NETWORK) $(BIN)/pytest -q tests/drills/test_*.py
+
+# KUBERAY_CRDS names the folder with KubeRay's CRDs.
+check-deploy: install tools
+	$(call conda,helm,kubernetes-helm kubernetes-server kubernetes-client etcd opentofu terraform-provider-aws prometheus)
+	$(IN_OWN_NETWORK) $(BIN)/pytest tests/deploy/test_*.py

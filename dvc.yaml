@@ -18,6 +18,7 @@ stages:
       export: train
       evaluate: export
       register: evaluate
+      canary: register
     do:
       cmd: turncue run ${arguments} --until ${key} --receipt .turncue/receipts/${key}.json
       deps:

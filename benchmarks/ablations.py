@@ -4,14 +4,14 @@ They share the stages before stage two with `small`, so run them in its workdir.
 """
 
 import json
-import pickle
 import subprocess
 import sys
 from pathlib import Path
 
 from processes import TURNCUE
 from turncue.bundle import read_manifest
-from turncue.evaluation.report import MODEL, estimate, resampled_figures
+from turncue.evaluation.report import MODEL, estimate, figures_by_slice
+from turncue.evaluation.trace_files import read_traces
 from turncue_flows.recipe import built_in
 
 _COLUMNS = {
@@ -32,8 +32,10 @@ def main(arguments: list[str]) -> None:
         command = [*TURNCUE, "run", recipe, "--until", "evaluate", "--json", *arguments]
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
-        traces = [one for file in sorted(folder.glob("test-*.traces")) for one in pickle.loads(file.read_bytes())]
-        figures = resampled_figures(traces, {MODEL: read_manifest(folder / "bundle").thresholds["medium"]})[MODEL]
+        traces = [one for file in sorted(folder.glob("test-*.traces")) for one in read_traces(file)]
+        figures = next(figures_by_slice(traces, {MODEL: read_manifest(folder / "bundle").thresholds["medium"]}))[2][
+            MODEL
+        ]
         cells = []
         for name, (_, scale) in _COLUMNS.items():
             # Every recipe meets the same resamples, so a difference has a paired interval.

@@ -5,7 +5,7 @@ from turncue_flows.privacy import stop_usage_reports
 
 stop_usage_reports()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "TURNCUE_WORKDIR"):
+for variable in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "TURNCUE_WORKDIR", "TURNCUE_TOKEN"):
     os.environ.pop(variable, None)  # tests never touch the developer's own cluster or registry
 
 import numpy as np  # noqa: E402
@@ -21,11 +21,15 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def real_data():
-    folder = Path(os.environ.get("TURNCUE_TEST_DATA", Path(__file__).parents[2] / "shared")) / "data"
-    if not folder.is_dir():
+def outside_data():
+    return Path(os.environ.get("TURNCUE_TEST_DATA", Path(__file__).parents[2] / "shared")).absolute()
+
+
+@pytest.fixture(scope="session")
+def real_data(outside_data):
+    if not (folder := outside_data / "data").is_dir():
         pytest.skip(f"no real speech in {folder}; set TURNCUE_TEST_DATA")
-    return folder.absolute()
+    return folder
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,10 @@ class TurncueError(ValueError):
     """Something the user can fix. The message is one line that names the cause."""
 
 
+class ModelFailure(RuntimeError):
+    """The network could not take a step. The streams in that step cannot go on."""
+
+
 def describe(error: ValidationError) -> str:
     """Every problem that pydantic found, on one line."""
     problems = []

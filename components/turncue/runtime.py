@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 _EXTRAS = {
     "train": ("torch", "transformers", "ray", "deepspeed", "dvc", "mlflow", "pyarrow"),
-    "serve": ("ray", "fastapi", "mlflow", "python_multipart"),
+    "serve": ("ray", "fastapi", "mlflow", "python_multipart", "soundfile"),
     "registry": ("mlflow", "boto3"),
     "synth": ("piper", "ray", "pyarrow"),
 }

@@ -38,7 +38,7 @@ def free_port() -> int:
 
 
 @contextmanager
-def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]:
+def embedded_head(log: Path, dashboard_port: int | None = None, cpus: int = 0) -> Iterator[str]:
     """Starts a head, yields its address, and leaves nothing behind. Call it before Ray is imported."""
     stop_usage_reports()
     # The driver must agree with the head on these.
@@ -62,7 +62,7 @@ def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]
     }
     start = [sys.executable, "-m", "ray.scripts.scripts", "start", "--head", "--block", "--disable-usage-stats"]
     start += [f"--port={port}", "--node-ip-address=127.0.0.1", f"--temp-dir={scratch}"]
-    start += [f"--num-cpus={max(_MIN_DECLARED_CPUS, cores())}", f"--object-store-memory={_OBJECT_STORE_BYTES}"]
+    start += [f"--num-cpus={max(_MIN_DECLARED_CPUS, cores(), cpus)}", f"--object-store-memory={_OBJECT_STORE_BYTES}"]
     # Ports of the system's choosing let several embedded clusters share a machine.
     start += ["--min-worker-port=0", "--max-worker-port=0", f"--dashboard-agent-listen-port={free_port()}"]
     start += [f"--ray-client-server-port={free_port()}"]
@@ -89,13 +89,16 @@ def embedded_head(log: Path, dashboard_port: int | None = None) -> Iterator[str]
 
 
 @contextmanager
-def connected(log: Path) -> Iterator[None]:
-    """Does nothing if this process is connected already. Ray's own messages go to `log`."""
+def connected(log: Path, cpus: int = 0) -> Iterator[None]:
+    """Does nothing if this process is connected already. Ray's own messages go to `log`.
+
+    An embedded cluster offers at least `cpus`.
+    """
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         yield
         return
     with ExitStack() as stack:
-        address = os.environ.get("RAY_ADDRESS") or stack.enter_context(embedded_head(log))
+        address = os.environ.get("RAY_ADDRESS") or stack.enter_context(embedded_head(log, cpus=cpus))
         import ray
 
         on_terminate = signal.getsignal(signal.SIGTERM)

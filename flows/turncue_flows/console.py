@@ -4,6 +4,10 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turncue.corpus.ingest import BadRow
 
 Advance = Callable[[int, int, str], None]
 _LOG_EVERY_S = 30
@@ -11,6 +15,10 @@ _LOG_EVERY_S = 30
 
 def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def bad_row(bad: "BadRow") -> None:
+    say(f"turncue: {bad.row}: {bad.cause}")
 
 
 @contextmanager

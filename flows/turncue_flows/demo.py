@@ -13,7 +13,8 @@ from turncue.corpus.schema import Label, Row, read_rows
 from turncue_flows import cluster, console, registry
 from turncue_flows.recipe import load_recipe
 from turncue_flows.run import run_recipe
-from turncue_flows.serving.deploy import serving
+from turncue_flows.serving.launch import serving
+from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.workdir import Workdir
 
 _SILENT_STEPS = 40
@@ -24,7 +25,8 @@ def run_demo(workdir: Workdir) -> Iterator[dict[str, Any]]:
     with cluster.connected(workdir.log):
         registered = run_recipe(load_recipe("demo"), workdir)
         row, port = _turn_with_a_pause(workdir.datasets / registered["data_hash"]), cluster.free_port()
-        with serving(f"models:/{registry.MODEL_NAME}/{registered['version']}", "127.0.0.1", port, workdir) as model:
+        settings = ServerSettings(model=registry.uri_of(registered["version"]))
+        with serving(settings, "127.0.0.1", port, workdir) as model:
             spans = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in row.spans)
             console.say(f'\nStreaming to {model}, in a voice it never heard: "{row.text}"\nThe speech is at {spans} s.')
             yield from _stream(row, port)

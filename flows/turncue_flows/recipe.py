@@ -1,20 +1,22 @@
 """A recipe: one YAML file that says everything about a run, checked in full before any work starts."""
 
-import difflib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import yaml
-from pydantic import Field, PositiveInt, ValidationError, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
+from turncue.canary.config import CanaryConfig
 from turncue.config import Config
 from turncue.corpus.labelling import LabelConfig
 from turncue.corpus.rules import DataConfig
-from turncue.errors import TurncueError, describe
+from turncue.errors import TurncueError
 from turncue.evaluation.config import EvaluationConfig, GateConfig
 from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.scenes import SceneConfig
+from turncue_flows import s3
+from turncue_flows.overrides import merged, validated, with_overrides
 
 
 class Recipe(Config):
@@ -22,7 +24,8 @@ class Recipe(Config):
     description: str = ""
     seed: int = Field(0, ge=0)
     start_from: str | None = Field(None, description="A model to fine-tune, which skips `encoder` and `align`.")
-    storage: str | None = Field(None, description="A DVC remote, as a folder or an s3:// URI, for each dataset.")
+    storage: str | None = Field(None, description="A DVC remote. In S3 it also holds the stages' files.")
+    cache_days: float = Field(14, ge=1, description="A stage that no run has used for this long is removed.")
     data_workers: PositiveInt | None = Field(None, description="Ray Data tasks at once; by default one per core.")
     compute: ComputeConfig = ComputeConfig()
     data: DataConfig = DataConfig()
@@ -35,6 +38,7 @@ class Recipe(Config):
     export: Literal["int8", "float32", "bfloat16"] = "int8"
     evaluate: EvaluationConfig = EvaluationConfig()
     gate: GateConfig = GateConfig()
+    canary: CanaryConfig = CanaryConfig()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -57,16 +61,9 @@ def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
 
-def load_recipe(name: str, overrides: Sequence[str] = (), data: Sequence[Path] = ()) -> Recipe:
-    settings = _settings(name, Path(), ())
-    for override in overrides:
-        settings = _merged(settings, _parsed(override))
-    if data:
-        settings = _merged(settings, {"data": {"paths": list(data)}})
-    try:
-        return Recipe.model_validate(settings)
-    except ValidationError as error:
-        raise TurncueError(f"recipe {name}: {describe(error)}{_suggestion(error)}") from None
+def load_recipe(name: str, overrides: Sequence[str] = (), data: Sequence[str | Path] = ()) -> Recipe:
+    settings = with_overrides(_settings(name, Path(), ()), overrides)
+    return validated(Recipe, merged(settings, {"data": {"paths": list(data)}} if data else {}), f"recipe {name}: ")
 
 
 class _Loader(yaml.SafeLoader):
@@ -97,39 +94,8 @@ def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, 
     if not isinstance(settings, dict):
         raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values, and this file holds none")
     if isinstance(data := settings.get("data"), dict) and isinstance(data.get("paths"), list):
-        data["paths"] = [path.parent / Path(str(entry)).expanduser() for entry in data["paths"]]
+        data["paths"] = [
+            entry if s3.is_uri(entry) else path.parent / Path(str(entry)).expanduser() for entry in data["paths"]
+        ]
     parent = _settings(str(settings.pop("extends")), path.parent, (*children, path)) if "extends" in settings else {}
-    return _merged(parent, {"name": path.stem, "description": ""} | settings)
-
-
-def _parsed(override: str) -> dict[str, Any]:
-    key, equals, text = override.partition("=")
-    if not equals or not key.strip():
-        raise TurncueError(f"--set {override}: write KEY=VALUE, as in train.epochs=2")
-    try:
-        value = yaml.safe_load(text)
-    except yaml.YAMLError:
-        raise TurncueError(f"--set {override}: the value is not valid YAML") from None
-    for part in reversed(key.strip().split(".")):
-        value = {part: value}
-    return dict(value)
-
-
-def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Changed keys come first, so that a source pattern in the changes wins over an inherited one."""
-    merged = {
-        key: _merged(base[key], value) if isinstance(value, dict) and isinstance(base.get(key), dict) else value
-        for key, value in changes.items()
-    }
-    return merged | {key: value for key, value in base.items() if key not in merged}
-
-
-def _suggestion(error: ValidationError) -> str:
-    unknown = next((problem["loc"] for problem in error.errors() if problem["type"] == "extra_forbidden"), None)
-    if unknown is None:
-        return ""
-    siblings: Any = Recipe(name="").model_dump()
-    for part in unknown[:-1]:
-        siblings = siblings.get(part, {})
-    close = difflib.get_close_matches(str(unknown[-1]).lower(), siblings, n=1)
-    return f" (did you mean {close[0]}?)" if close else ""
+    return merged(parent, {"name": path.stem, "description": ""} | settings)

@@ -6,32 +6,37 @@ import os
 import re
 import shutil
 import tempfile
-import time
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from threading import Event, Thread
 from typing import Any
 
 from turncue.errors import TurncueError
 from turncue.runtime import require_extra
+from turncue_flows import s3
 from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.workdir import Workdir
 
 MODEL_NAME = "turncue"
+CHAMPION, CHALLENGER = "champion", "challenger"
 ENTRY_FORMAT_VERSION = 1
-_SERVING_TAG = "serving."
-_HEARTBEAT_S = 20
+# By default MLflow spends four minutes on a server that is down.
+_CLIENT_DEFAULTS = {
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
+    "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",
+}
 
 
 def _import_mlflow() -> Any:
     require_extra("registry", "a model URI")
     stop_usage_reports()
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    for name, value in _CLIENT_DEFAULTS.items():
+        os.environ.setdefault(name, value)
     import mlflow
 
-    for name in ("mlflow", "alembic"):
+    for name in ("mlflow", "alembic", "urllib3"):
         logging.getLogger(name).setLevel(logging.ERROR)
     return mlflow
 
@@ -46,68 +51,73 @@ def connect(workdir: Workdir, create: bool = False) -> Any:
 
 
 @contextmanager
-def _errors_about(ref: str) -> Iterator[None]:
+def errors_about(subject: str) -> Iterator[None]:
     mlflow = _import_mlflow()
+    from boto3.exceptions import Boto3Error
     from botocore.exceptions import BotoCoreError, ClientError
 
     try:
         yield
-    except (mlflow.MlflowException, BotoCoreError, ClientError, OSError) as error:
-        raise TurncueError(f"{ref}: {str(error).splitlines()[0]}") from None
+    except (mlflow.MlflowException, Boto3Error, BotoCoreError, ClientError, OSError) as error:
+        cause = re.sub(
+            r"API request to \w+://(?:[^/@]*@)?([^/]+)\S* failed with .*exception.*", r"cannot reach \1", str(error)
+        )
+        raise TurncueError(f"{subject}: {cause.splitlines()[0]}") from None
+
+
+def unless(code: str, request: Callable[[], Any]) -> Any:
+    """The answer, or None if MLflow refuses with this error code."""
+    try:
+        return request()
+    except _import_mlflow().MlflowException as error:
+        if error.error_code != code:
+            raise
+        return None
+
+
+def registered_model(client: Any, name: str = MODEL_NAME) -> Any:
+    return unless("RESOURCE_DOES_NOT_EXIST", lambda: client.get_registered_model(name))
+
+
+def aliases(client: Any) -> dict[str, str]:
+    model = registered_model(client)
+    return {alias: str(number) for alias, number in model.aliases.items()} if model else {}
+
+
+def uri_of(number: str, name: str = MODEL_NAME) -> str:
+    return f"models:/{name}/{number}"
 
 
 def find_version(client: Any, ref: str) -> Any:
-    match = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))/?", ref)
+    """`ref` is a URI, or a version or alias of the detector."""
+    uri = ref if ":" in ref else uri_of(ref) if ref.isdigit() else f"models:/{MODEL_NAME}@{ref}"
+    match = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))/?", uri)
     if not match:
         raise TurncueError(f"{ref}: write models:/NAME@ALIAS or models:/NAME/VERSION")
-    with _errors_about(ref):
+    with errors_about(uri):
         name, alias, number = match.groups()
         return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+
+
+def download(ref: str, folder: Path) -> Path:
+    """Fetches the files at a URI. The folder is named after it, so that a damaged bundle is refused by that name."""
+    target = folder / re.sub(r"[^\w.@]+", "-", ref).strip("-")[-100:]
+    if s3.is_uri(ref):
+        require_extra("registry", "a model URI")
+        if not s3.download(ref, target):
+            raise TurncueError(f"{ref}: no such model")
+        return target
+    client = connect(Workdir.choose())
+    source = find_version(client, ref).source if ref.startswith("models:") else ref
+    with errors_about(ref):
+        fetched = _import_mlflow().artifacts.download_artifacts(
+            source, dst_path=str(folder / "incoming"), tracking_uri=client.tracking_uri
+        )
+    return Path(fetched).rename(target)
 
 
 def fetch_model(ref: str) -> Path:
     """The `turncue.resolvers` entry point: a copy that lasts as long as this process."""
     folder = tempfile.mkdtemp(prefix="turncue-model-")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    source, tracking_uri = ref, None
-    if not ref.startswith("s3:"):
-        client = connect(Workdir.choose())
-        source, tracking_uri = (
-            find_version(client, ref).source if ref.startswith("models:") else ref,
-            client.tracking_uri,
-        )
-    with _errors_about(ref):
-        return Path(_import_mlflow().artifacts.download_artifacts(source, dst_path=folder, tracking_uri=tracking_uri))
-
-
-@contextmanager
-def announced_as_served(client: Any, name: str, version: str) -> Iterator[None]:
-    """Keeps a fresh tag on the registered model, which is how a run on any machine knows that it is live."""
-    tag, stopped = f"{_SERVING_TAG}{uuid.uuid4().hex[:8]}", Event()
-
-    def beat() -> None:
-        # Serving goes on when the registry is down.
-        with suppress(Exception):
-            client.set_registered_model_tag(name, tag, f"{version} {time.time():.0f}")
-
-    def keep_beating() -> None:
-        while not stopped.wait(_HEARTBEAT_S):
-            beat()
-
-    beat()
-    Thread(target=keep_beating, daemon=True).start()
-    try:
-        yield
-    finally:
-        stopped.set()
-        with suppress(Exception):
-            client.delete_registered_model_tag(name, tag)
-
-
-def served_versions(client: Any) -> set[str]:
-    beats = [
-        value.split()
-        for tag, value in client.get_registered_model(MODEL_NAME).tags.items()
-        if tag.startswith(_SERVING_TAG)
-    ]
-    return {version for version, seen in beats if time.time() - float(seen) < 5 * _HEARTBEAT_S}
+    return download(ref, Path(folder))

@@ -4,18 +4,26 @@ import json
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from turncue.errors import TurncueError
 from turncue_flows import cluster, console
+from turncue_flows.mirror import Mirror
 from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.stages.base import write_json
 
 
+class Task(NamedTuple):
+    work: Callable[[], Any]
+    reads: Sequence[Path] = ()
+    writes: Path | None = None  # its name may be a pattern
+
+
 def map_shards(
     title: str,
-    tasks: Sequence[Callable[[], Any]],
+    tasks: Sequence[Task],
     receipts: Path,
+    mirror: Mirror,
     log: Path,
     workers: int | None,
     resource: str | None = None,
@@ -25,12 +33,11 @@ def map_shards(
     from ray import cloudpickle
 
     cluster.send_logs_to(log)
-    receipts.mkdir(exist_ok=True)
-    paths = [receipts / f"{index:05d}.json" for index in range(len(tasks))]
+    paths, finished = [receipts / f"{index:05d}.json" for index in range(len(tasks))], set(mirror.glob(receipts, "*"))
     items = [
         {"task": cloudpickle.dumps(task), "receipt": str(path)}
         for task, path in zip(tasks, paths, strict=True)
-        if not path.exists()
+        if path not in finished
     ]
     if items:
         context = ray.data.DataContext.get_current()
@@ -40,20 +47,29 @@ def map_shards(
         )
         pool = ray.data.TaskPoolStrategy(size=workers or cluster.parallelism())
         done = ray.data.from_items(items, override_num_blocks=len(items)).map(
-            partial(_run, cloudpickle.loads), compute=pool, **accelerator
+            partial(_run, cloudpickle.loads, mirror), compute=pool, **accelerator
         )
         with console.progress(title) as advance:
             for count, outcome in enumerate(done.iter_rows(), start=len(tasks) - len(items) + 1):
                 if outcome["error"]:
                     raise TurncueError(outcome["error"])
                 advance(count, len(tasks), "shards")
+    mirror.pull(receipts)
     return [json.loads(path.read_text("utf-8")) for path in paths]
 
 
-def _run(load: Callable[[bytes], Callable[[], Any]], item: dict[str, Any]) -> dict[str, str]:
+def _run(load: Callable[[bytes], Task], mirror: Mirror, item: dict[str, Any]) -> dict[str, str]:
     stop_usage_reports()
+    task, receipt = load(item["task"]), Path(item["receipt"])
     try:
-        write_json(Path(item["receipt"]), load(item["task"])())
+        # With a receipt here and none in S3, only the upload failed.
+        if not receipt.exists():
+            receipt.parent.mkdir(parents=True, exist_ok=True)
+            mirror.pull(*task.reads)
+            write_json(receipt, task.work())
+        if task.writes:
+            mirror.push(*task.writes.parent.glob(task.writes.name))
+        mirror.push(receipt)
     except TurncueError as error:
         return {"error": str(error)}
     return {"error": ""}

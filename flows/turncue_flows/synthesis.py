@@ -12,7 +12,8 @@ from turncue.synthesis.speak import synthesise
 from turncue.synthesis.texts import Texts, read_texts
 from turncue.synthesis.voices import engine_of, load_voice
 from turncue_flows import cluster
-from turncue_flows.shards import map_shards
+from turncue_flows.mirror import Mirror
+from turncue_flows.shards import Task, map_shards
 from turncue_flows.stages.base import fingerprint
 from turncue_flows.workdir import Workdir
 
@@ -52,12 +53,12 @@ def write_corpus(
     _texts(paths)
     for name in names:
         load_voice(name)
-    folder.mkdir(parents=True, exist_ok=True)
+    receipts.mkdir(parents=True, exist_ok=True)
     workdir.create()
     sizes = [min(_SHARD_MINUTES, minutes - done) for done in range(0, math.ceil(minutes), _SHARD_MINUTES)]
     tasks = [
-        partial(_write_shard, names, paths, kinds, size, f"{seed}.{index}", folder / f"{index:05d}.parquet")
+        Task(partial(_write_shard, names, paths, kinds, size, f"{seed}.{index}", folder / f"{index:05d}.parquet"))
         for index, size in enumerate(sizes)
     ]
     with cluster.connected(workdir.log):
-        return sum(map_shards("synth", tasks, receipts, workdir.log, None))
+        return sum(map_shards("synth", tasks, receipts, Mirror(workdir.root, None), workdir.log, None))

@@ -55,3 +55,21 @@ def speed_text(measures: dict[str, dict[str, float]]) -> str:
 def load_text(results: list[dict[str, Any]]) -> str:
     rows = [[r["server"], f"{r['message_ms']} ms", str(r["streams"]), f"{r['p99_ms'] or '-'} ms"] for r in results]
     return _aligned([["server", "messages", "streams held", "p99"], *rows])
+
+
+def status_text(status: dict[str, Any]) -> str:
+    servers = ", ".join(f"version {number}" for number in status["serving"]) or "none"
+    names = {
+        number: [alias for alias, held in status["aliases"].items() if held == number] for number in status["versions"]
+    }
+    parts = [
+        f"champion: version {status['aliases'].get('champion', 'none')}\nservers that follow it: {servers}",
+        _aligned([[f"version {n}", ", ".join(sorted(names[n])), outcome] for n, outcome in status["versions"].items()]),
+    ]
+    if rollout := status["rollout"]:
+        rows = [["", "champion", "challenger", ""], ["calls", *map(str, rollout["calls"].values()), ""]]
+        rows += [
+            [sign, f"{f['champion']:.3f}", f"{f['challenger']:.3f}", f["state"]] for sign, f in rollout["signs"].items()
+        ]
+        parts.append(f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}\n{_aligned(rows)}")
+    return "\n\n".join(filter(None, parts))

@@ -72,15 +72,17 @@ class Tracker:
         if curve.stage not in self._last_step:
             history = self.client.get_metric_history(self.run_id, f"{curve.stage}/loss")
             self._last_step[curve.stage] = max((metric.step for metric in history), default=0)
-        points, values = curve.new_points(), []
+        start, last_step, values = curve.offset, self._last_step[curve.stage], []
+        points = curve.new_points()
         for point in points:
-            due = min(point["steps"], self._last_step[curve.stage] + max(1, point["steps"] // _CURVE_POINTS))
-            if point["step"] > self._last_step[curve.stage] and (point["step"] >= due or "dev_loss" in point):
-                self._last_step[curve.stage] = point["step"]
-                values += [
-                    (f"{curve.stage}/{key}", point[key], point["step"]) for key in point.keys() - {"step", "steps"}
-                ]
+            due = min(point["steps"], last_step + max(1, point["steps"] // _CURVE_POINTS))
+            if point["step"] > last_step and (point["step"] >= due or "dev_loss" in point):
+                last_step = point["step"]
+                values += [(f"{curve.stage}/{key}", point[key], last_step) for key in point.keys() - {"step", "steps"}]
+        # Points that MLflow did not take are read again.
+        end, curve.offset = curve.offset, start
         self._log(values)
+        curve.offset, self._last_step[curve.stage] = end, last_step
         return points
 
     def log_metrics(self, metrics: Mapping[str, Any]) -> None:

@@ -6,23 +6,26 @@ import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray.train
 import torch
+from filelock import FileLock
 from ray.train.torch import TorchTrainer
 
 from turncue.device import Device
 from turncue.errors import TurncueError
 from turncue.training.config import ComputeConfig, Schedule
 from turncue.training.loop import Loop
-from turncue.training.setups import Setup
-from turncue_flows import cluster, console
+from turncue_flows import cluster, console, registry, s3
 from turncue_flows.deepspeed_engine import DeepSpeedEngine
+from turncue_flows.mirror import Mirror
 from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.rendezvous import torch_config
+from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Summary, write_json
 from turncue_flows.tracking import CURVE, Curve
 
@@ -31,47 +34,64 @@ _OUTCOME = "outcome.json"
 
 @dataclass(frozen=True)
 class _Job:
-    setup: Callable[[], Setup]
+    task: Task  # makes the setup, and writes the trained weights
+    folder: Path
+    mirror: Mirror
     schedule: Schedule
     compute: ComputeConfig
     device: Device
     seed: int
-    trained: Path
 
 
 def _work(config: dict[str, _Job]) -> None:
-    job, folder = config["job"], config["job"].trained.parent
+    job, context = config["job"], ray.train.get_context()
+    is_first, outcome = context.get_world_rank() == 0, job.folder / _OUTCOME
     stop_usage_reports()
-    torch.set_num_threads(
-        job.compute.threads or max(1, cluster.cores() // ray.train.get_context().get_local_world_size())
-    )
+    torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // context.get_local_world_size()))
+    job.folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(job.folder / "fetching.partial"):
+        job.mirror.pull(*job.task.reads)
+        job.mirror.pull_longer(job.folder / CURVE)
     torch.manual_seed(job.seed)
     try:
-        job.device.open()
-        objective, train, dev = job.setup()
-        engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
-        loop = Loop(job.schedule, train, dev, job.seed)
-        with (folder / CURVE if engine.rank == 0 else Path(os.devnull)).open("a", buffering=1) as curve:
-            loop.run(engine, lambda point: print(json.dumps(point), file=curve))
+        summary = _train(job, is_first)
     except (TurncueError, FloatingPointError) as error:
         # Every worker meets these alike, and would meet them again after a restart.
-        if torch.distributed.get_rank() == 0:
-            write_json(folder / _OUTCOME, {"error": str(error)})
-        return
+        summary = {"error": str(error)}
+    if is_first:
+        write_json(outcome, summary)
+        job.mirror.push(*(file for file in (job.task.writes, job.folder / CURVE, outcome) if file and file.exists()))
+
+
+def _train(job: _Job, is_first: bool) -> Summary:
+    job.device.open()
+    objective, train, dev = job.task.work()
+    engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
+    loop = Loop(job.schedule, train, dev, job.seed)
+    with (job.folder / CURVE if is_first else Path(os.devnull)).open("a", buffering=1) as curve:
+
+        def note(point: dict[str, float]) -> None:
+            print(json.dumps(point), file=curve)
+            if is_first and not point["step"] % job.schedule.checkpoint_steps:
+                with suppress(TurncueError):
+                    job.mirror.push(job.folder / CURVE)
+
+        loop.run(engine, note)
     held_out = {"dev_loss": dev} | {f"dev_loss_{name}": control for name, control in objective.controls(dev).items()}
     losses = {name: loop.validate(engine, examples) for name, examples in held_out.items() if len(examples.lengths)}
-    engine.save_trained(job.trained)
-    if engine.rank == 0:
-        write_json(folder / _OUTCOME, {"steps": loop.steps, "trainable": engine.trainable, "losses": losses})
+    assert job.task.writes
+    engine.save_trained(job.task.writes)
+    return {"steps": loop.steps, "trainable": engine.trainable, "losses": losses}
 
 
-def fit(context: Context, setup: Callable[[], Setup], schedule: Schedule, device: Device, trained: Path) -> Summary:
-    """Carries on from the last checkpoint in the stage's folder, if there is one."""
+def fit(context: Context, task: Task, schedule: Schedule, device: Device) -> Summary:
+    """Carries on from the stage's last checkpoint, if there is one."""
     run, compute, checkpoints = context.run, context.run.recipe.compute, context.folder / "checkpoints"
     cluster.send_logs_to(run.workdir.log)
+    job = _Job(task, context.folder, run.mirror, schedule, compute, device, run.recipe.seed)
     trainer = TorchTrainer(
         _work,
-        train_loop_config={"job": _Job(setup, schedule, compute, device, run.recipe.seed, trained)},
+        train_loop_config={"job": job},
         torch_config=torch_config(device),
         scaling_config=ray.train.ScalingConfig(
             num_workers=compute.workers,
@@ -80,28 +100,57 @@ def fit(context: Context, setup: Callable[[], Setup], schedule: Schedule, device
         ),
         run_config=ray.train.RunConfig(
             name=checkpoints.name,
-            storage_path=str(checkpoints.parent),
+            **_storage(context.folder, run.mirror),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             failure_config=ray.train.FailureConfig(max_failures=compute.max_failures),
         ),
     )
     # Off the main thread, Ray Train leaves Ctrl-C to us.
-    finished, curve = _in_background(trainer.fit), Curve(context.name, context.folder)
-    with console.progress(context.name) as advance:
-        while not finished.done():
-            wait([finished], timeout=2)
-            if points := run.tracker.follow(curve):
-                loss = sum(point["loss"] for point in points) / len(points)
-                advance(points[-1]["step"], points[-1]["steps"], f"loss {loss:.3f}")
+    _follow(context, finished := _in_background(trainer.fit))
     if error := finished.exception():
         with run.workdir.log.open("a") as log:
             print(error, file=log)
         raise TurncueError(f"{context.name} failed: {str(error).strip().splitlines()[-1]} (see {run.workdir.log})")
+    run.mirror.pull(context.folder / _OUTCOME)
     outcome: Summary = json.loads((context.folder / _OUTCOME).read_text("utf-8"))
     if "error" in outcome:
         raise TurncueError(outcome["error"])
     shutil.rmtree(checkpoints, ignore_errors=True)
+    if uri := run.mirror.uri_of(checkpoints):
+        with suppress(TurncueError):
+            s3.delete(uri, s3.listing(uri))
     return outcome
+
+
+def _storage(folder: Path, mirror: Mirror) -> dict[str, Any]:
+    if not (uri := mirror.uri_of(folder)):
+        return {"storage_path": str(folder)}
+    from pyarrow.fs import FSSpecHandler, PyFileSystem
+    from s3fs import S3FileSystem
+
+    # Arrow's own S3 client finds its region and credentials in other ways than boto3 does.
+    files = PyFileSystem(FSSpecHandler(S3FileSystem(use_listings_cache=False)))
+    return {"storage_path": uri.removeprefix(s3.SCHEME), "storage_filesystem": files}
+
+
+def _follow(context: Context, finished: Future[Any]) -> None:
+    """Training goes on while MLflow is away, and its curve is logged later."""
+    run, curve, warned = context.run, Curve(context.name, context.folder), False
+    with console.progress(context.name) as advance:
+        while not finished.done():
+            wait([finished], timeout=2)
+            try:
+                with registry.errors_about("MLflow"):
+                    run.mirror.pull_longer(context.folder / CURVE)
+                    points = run.tracker.follow(curve)
+            except TurncueError as error:
+                if not warned:
+                    console.say(f"{context.name:<9} goes on unwatched: {error}")
+                warned = True
+                continue
+            if points:
+                loss = sum(point["loss"] for point in points) / len(points)
+                advance(points[-1]["step"], points[-1]["steps"], f"loss {loss:.3f}")
 
 
 def _in_background(work: Callable[[], Any]) -> Future[Any]:

@@ -84,7 +84,7 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
         events, progress = demo.communicate()
     print(f"{progress}{events}peak memory {peak / 2**30:.1f} GB, {time.monotonic() - started:.0f} s")
     assert demo.returncode == 0, progress
-    assert "became champion" in progress  # so it beat the silence timer, among the gate's other demands
+    assert "became the first champion" in progress  # so it beat the silence timer, among the gate's other demands
     right, shuffled = map(float, re.search(r"dev loss ([\d.]+), dev loss shuffled audio ([\d.]+)", progress).groups())
     assert right < shuffled - 0.1
     assert "turn_start" in events
@@ -93,7 +93,7 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
     assert processes_of(env) == []
 
     again = subprocess.run([BIN / "turncue", "demo"], cwd=tmp_path, env=env, capture_output=True, text=True, check=True)
-    assert again.stderr.count("[unchanged]") == 11
+    assert again.stderr.count("[unchanged]") == 12
     assert again.stdout == events
     if not watch:
         pytest.skip("all passed but the check on connections, which needs strace")

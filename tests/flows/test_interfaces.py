@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from support.commands import json_lines, turncue, wait_for
 from support.listening import assert_same, hear, of_type
-from support.server import converse, served
+from support.server import converse, metric, served
 from turncue.audio.pcm import to_int16, to_mulaw
 from turncue_flows.serving.load import trial
 
@@ -62,20 +62,11 @@ def test_library_command_line_socket_and_upload_agree(detector, two_turns, serve
         assert_same(http.post("/v1/detect?frames=true&playback=0-4", **upload).json()["events"], expected)
 
 
-def test_concurrent_calls_are_batched_and_each_gets_its_own_events(detector, two_turns, server, http):
+def test_concurrent_calls_are_batched_and_each_gets_its_own_events(detector, two_turns, server):
     calls = [to_mulaw(soxr.resample(two_turns[1000 * number :], 16000, 8000)).tobytes() for number in range(8)]
 
     def steps_and_batches():
-        values = dict(
-            line.rsplit(" ", 1) for line in http.get("/metrics").text.splitlines() if line.startswith("turncue")
-        )
-        label = f'{{model="{detector.manifest.name}"}}'
-        return np.array(
-            [
-                float(values[f"turncue_audio_seconds_total{label}"]) / 0.08,
-                float(values[f"turncue_step_seconds_count{label}"]),
-            ]
-        )
+        return np.array([metric(server, "audio_seconds_total") / 0.08, metric(server, "step_seconds_count")])
 
     before = steps_and_batches()
     with ThreadPoolExecutor(8) as pool:
@@ -114,20 +105,17 @@ def test_a_page_from_another_site_is_refused(server):
     assert converse(server, [], origin=f"http://{server}")[0]["type"] == "ready"
 
 
-def test_a_caller_that_vanishes_leaves_nothing_open(server, http, two_turns):
-    def open_streams():
-        return next(
-            float(line.split()[-1])
-            for line in http.get("/metrics").text.splitlines()
-            if line.startswith("turncue_open")
-        )
+def test_a_site_that_points_its_name_at_loopback_is_refused(http):
+    assert http.post("/v1/detect", headers={"Host": "site.test", "Origin": "http://site.test"}).status_code == 403
 
+
+def test_a_caller_that_vanishes_leaves_nothing_open(server, two_turns):
     with connect(f"ws://{server}/v1/stream", proxy=None) as socket:
         socket.recv()
-        assert open_streams() == 1
+        assert metric(server, "open_streams") == 1
         socket.send(to_int16(two_turns).tobytes())
         socket.socket.shutdown(2)
-    assert wait_for(lambda: open_streams() == 0, 30)
+    assert wait_for(lambda: metric(server, "open_streams") == 0, 30)
 
 
 def test_health_and_a_bad_upload(http, detector):
@@ -148,7 +136,8 @@ def test_the_ingress_that_cannot_stay_on_loopback_is_refused_there(tmp_path):
 
 
 def test_a_load_trial_times_each_event_from_its_deciding_chunk(server, two_turns):
-    p99_s = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, streams=3, seconds=3))
+    admitted, p99_s = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, tried=3, seconds=3))
+    assert admitted == 3
     assert 0 < p99_s < np.inf
 
 

@@ -16,7 +16,7 @@ def test_overrides_and_inheritance(tmp_path):
     )
     recipe = load_recipe(str(tmp_path / "mine.yaml"), ["train.epochs=7", "align=null"])
     assert (recipe.name, recipe.train.epochs, recipe.train.learning_rate, recipe.align) == ("mine", 7, 1e-5, None)
-    assert (recipe.model, recipe.data.paths) == (load_recipe("small").model, [tmp_path / "calls"])
+    assert (recipe.model, recipe.data.paths) == (load_recipe("small").model, [str(tmp_path / "calls")])
     assert (recipe.data.rule("an4").use, recipe.data.rule("esc10").role) == ("train", "noise")
 
 

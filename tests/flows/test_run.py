@@ -8,12 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import BIN, ROOT, environment, turncue
+from support.commands import BIN, ROOT, contents, environment, turncue
 from turncue import Detector
 from turncue.bundle import read_manifest
 from turncue.corpus.sample import sample_corpus
 from turncue_flows import registry
 from turncue_flows.recipe import load_recipe
+from turncue_flows.rollout import servers, shipping, state
 from turncue_flows.workdir import Workdir
 
 STAGES = [
@@ -28,6 +29,7 @@ STAGES = [
     "export",
     "evaluate",
     "register",
+    "canary",
 ]
 
 
@@ -67,10 +69,10 @@ def test_each_stage_saves_only_what_it_trains(run_tiny, first_run):
 
 def test_dvc_restores_the_dataset_and_its_splits_share_no_speaker(first_run, workdir):
     dataset = workdir / "datasets" / first_run["data_hash"]
-    before = {file.name: file.read_bytes() for file in dataset.iterdir()}
+    before = contents(dataset)
     shutil.rmtree(dataset)
     subprocess.run([BIN / "dvc", "checkout", f"{dataset.name}.dvc"], cwd=dataset.parent, check=True)
-    assert {file.name: file.read_bytes() for file in dataset.iterdir()} == before
+    assert contents(dataset) == before
     speakers = [
         set(pq.read_table(sorted(dataset.glob(f"{split}-*")))["speaker"].drop_null().to_pylist())
         for split in ("train", "dev", "test")
@@ -102,11 +104,19 @@ def test_a_model_that_fails_the_gate_is_told_why_and_is_not_champion(run_tiny, c
 
 
 def test_the_gate_alone_promotes_only_while_nothing_is_served(run_tiny, client):
-    with registry.announced_as_served(client, "turncue", "1"):
-        waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
+    servers.announce(client, "test", "1")
+    waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
     assert waiting["aliases"] == ["challenger"]
-    assert "while version 1 is being served" in waiting["printed"]
+    assert state.current(client).terms.challenger == str(waiting["version"])
+    assert json.loads(client.get_model_version("turncue", waiting["version"]).tags["offline_gate"])["clips"] > 20
+    shipping.roll_back(client)
+    servers.withdraw(client, "test")
     assert run_tiny("--set", "gate.max_mean_wait_s=7")["aliases"] == ["challenger", "champion"]
+
+
+def test_restore_finds_the_dataset_with_no_remote(first_run, workdir, tmp_path):
+    assert turncue("restore", "1", "dataset", "--workdir", workdir, cwd=tmp_path).returncode == 0
+    assert contents(tmp_path / "dataset") == contents(workdir / "datasets" / first_run["data_hash"])
 
 
 def test_bad_rows_are_listed_on_every_run(run_tiny, tmp_path):

@@ -39,7 +39,8 @@ def stepped(model, audio, probes, at_once=1, start=0):
     slots.positions[mine] = start
     for heard, asked in zip(audio.split(at_once * STEP_SAMPLES, 1), probes.split(at_once, 1), strict=True):
         probabilities, new = model.step(heard, asked, torch.from_numpy(slots.positions[mine]), slots.read(mine))
-        slots.write(mine, new, asked.shape[1])
+        slots.write(mine, new)
+        slots.positions[mine] += asked.shape[1] - 1
         outputs.append(probabilities)
     return torch.cat(outputs, 1)
 

@@ -29,3 +29,7 @@ def wait_for(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
     return value
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}

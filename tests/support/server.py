@@ -2,6 +2,8 @@ import json
 import subprocess
 from contextlib import contextmanager
 
+import httpx
+from prometheus_client.parser import text_string_to_metric_families
 from websockets.sync.client import connect
 
 from support.commands import BIN
@@ -12,13 +14,22 @@ from turncue_flows.cluster import free_port
 def served(*arguments, env=None):
     """`turncue serve`, as a process and its address."""
     port = free_port()
-    command = [BIN / "turncue", "serve", "--port", str(port), *arguments]
+    command = [BIN / "turncue", "serve", "--port", str(port), *map(str, arguments)]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout.readline().startswith("Serving ")
             yield process, f"127.0.0.1:{port}"
         finally:
             process.terminate()
+
+
+def samples(address, name, headers=None):
+    text = httpx.get(f"http://{address}/metrics", headers=headers, trust_env=False, timeout=30).raise_for_status().text
+    return [s for family in text_string_to_metric_families(text) for s in family.samples if s.name == f"turncue_{name}"]
+
+
+def metric(address, name, headers=None, **labels):
+    return sum(one.value for one in samples(address, name, headers) if labels.items() <= one.labels.items())
 
 
 def converse(address, messages, query="", **options):

@@ -29,7 +29,12 @@ def sides_of(user: Samples, agent: Samples) -> tuple[list[Span], list[Span]] | N
     user_levels, agent_levels = levels_db(user), levels_db(agent)
     if min(user_levels.std(), agent_levels.std()) < 1 or np.corrcoef(user_levels, agent_levels)[0, 1] > _SAME_SOUND:
         return None
-    spoken, playback = speech_spans(user), merge(speech_spans(agent), _AGENT_PAUSE_S)
+    return sides_given(user, speech_spans(agent))
+
+
+def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], list[Span]] | None:
+    """The same when the agent's speech is known. None if either side never has the floor."""
+    user_levels, spoken, playback = levels_db(user), speech_spans(user), merge(agent_speech, _AGENT_PAUSE_S)
     times = (np.arange(len(user_levels)) + 0.5) * LEVEL_FRAME_S
     may_echo = within(times, [(start, end + _ECHO_TAIL_S) for start, end in playback])
     if not playback or not (alone := within(times, spoken) & ~may_echo).any():

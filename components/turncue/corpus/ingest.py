@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
-from turncue.corpus import calls, cells
+from turncue.corpus import calls, captures, cells
 from turncue.corpus.manifests import Fields
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import MAX_CLIP_S, MAX_RECORDING_S, TIME_SLACK_S, Row, flac_audio, intervals
@@ -66,11 +66,18 @@ def _rows(record: Record, batch: Batch, config: DataConfig, read: Callable[[Path
     known |= {name: str(fields[name]) for name in ("id", "text", "speaker", "recording") if name in fields}
     common = known | {"language": cells.language(fields), "sample_rate": cells.number(fields, "sample_rate") or rate}
 
-    if len(channels) == 2 and not labelled and not _DESCRIBES_A_CLIP & fields.keys():
-        user = mono(channels, config.user_channel)
-        if sides := calls.sides_of(user, mono(channels, 1 - config.user_channel)):
-            yield from _call_rows(user, *sides, common | {"recording": known["recording"] or known["id"]})
+    if not labelled and not _DESCRIBES_A_CLIP & fields.keys():
+        of_a_call = common | {"recording": known["recording"] or known["id"]}
+        if isinstance(audio, Path) and (playback := captures.playback_of(audio)) is not None:
+            # A caller who never spoke leaves nothing to learn, and is no fault in the data.
+            if sides := calls.sides_given(user := mono(channels, None), playback):
+                yield from _call_rows(user, *sides, of_a_call)
             return
+        if len(channels) == 2:
+            user = mono(channels, config.user_channel)
+            if sides := calls.sides_of(user, mono(channels, 1 - config.user_channel)):
+                yield from _call_rows(user, *sides, of_a_call)
+                return
     channel = cells.number(fields, "channel")
     clip = _clip(mono(channels, None if channel is None else int(channel)))
     timed = {name: cells.listing(fields, name) for name in ("words", "speech", "playback")}

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 from fnmatch import fnmatch
-from pathlib import Path
-from typing import Literal, Self, TypeVar
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from turncue.config import Config
 
@@ -24,7 +23,7 @@ class SourceRule(Config):
 
 
 class DataConfig(Config):
-    paths: list[Path] = Field([], description="None means the built-in sample corpus.")
+    paths: list[Annotated[str, BeforeValidator(str)]] = Field([], description="Local or s3://; none means the sample.")
     sources: dict[str, SourceRule] = Field({}, description="By source name; `*` matches anything. First match wins.")
     user_channel: Literal[0, 1] = Field(0, description="In a two-channel call; the agent is on the other.")
     dev_share: float = Field(0.1, ge=0, lt=1)

@@ -27,10 +27,8 @@ Report = dict[str, Any]
 
 def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
     """`policies` holds the default settings of each traced model."""
-    ratios, report = _all_ratios(traces, policies), {}
-    for name, members in _slices([trace.clip for trace in traces]).items():
-        chosen = [traces[index] for index in members]
-        figures = _resampled(chosen, {system: [each[index] for index in members] for system, each in ratios.items()})
+    report = {}
+    for name, chosen, figures in figures_by_slice(traces, policies):
         for other, cutoffs in product(figures.keys() & {PEER, BEFORE}, _COMPARED):
             if figures[other].get(cutoffs, [0])[0] > 0 and cutoffs in figures[MODEL]:
                 with np.errstate(divide="ignore", invalid="ignore"):
@@ -43,14 +41,15 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
     return report
 
 
-def resampled_figures(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> dict[str, dict[str, np.ndarray]]:
-    """By system, each figure on the data as it is, and then on each resample."""
-    return _resampled(traces, _all_ratios(traces, policies))
-
-
-def _all_ratios(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> dict[str, list[dict[str, behaviour.Ratio]]]:
+def figures_by_slice(
+    traces: Sequence[Trace], policies: Mapping[str, Policy]
+) -> Iterator[tuple[str, list[Trace], dict[str, dict[str, np.ndarray]]]]:
+    """Each slice, `all` first, with its traces and by system each figure: on the data, and then on each resample."""
     systems = [*policies, TIMER, *([PEER] if traces[0].peer_endings is not None else [])]
-    return {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
+    ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
+    for name, members in _slices([trace.clip for trace in traces]).items():
+        chosen = [traces[index] for index in members]
+        yield name, chosen, _resampled(chosen, {system: [each[i] for i in members] for system, each in ratios.items()})
 
 
 def _resampled(

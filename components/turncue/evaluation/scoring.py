@@ -1,6 +1,6 @@
 """Scores a model on any data that a run could read, in this process."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -17,31 +17,29 @@ from turncue.streaming.detector import Detector
 from turncue.streaming.policy import Eagerness
 
 
-def score(
+def labelled_rows(
     paths: Sequence[Path],
-    detector: Detector,
-    eagerness: Eagerness,
     split: str | None,
-    with_peer: bool,
     on_bad_row: Callable[[BadRow], None],
     on_progress: Callable[[int, int], None],
-) -> Report:
-    """With `split`, rows that name another split are left out. The peer is scored only if Pipecat is installed."""
+) -> Iterator[Row]:
+    """With `split`, rows that name another split are left out."""
     batches = find_batches(paths)
+    for number, batch in enumerate(batches):
+        on_progress(number, len(batches))
+        for outcome in ingest(batch, DataConfig()):
+            if isinstance(outcome, Row) and split and outcome.split not in (split, None):
+                continue
+            outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome
+            if isinstance(outcome, Row):
+                yield outcome
+            else:
+                on_bad_row(outcome)
 
-    def rows() -> Iterator[Row]:
-        for number, batch in enumerate(batches):
-            on_progress(number, len(batches))
-            for outcome in ingest(batch, DataConfig()):
-                if isinstance(outcome, Row) and split and outcome.split not in (split, None):
-                    continue
-                outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome
-                if isinstance(outcome, Row):
-                    yield outcome
-                else:
-                    on_bad_row(outcome)
 
-    traces = list(trace(rows(), {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))
+def score(rows: Iterable[Row], detector: Detector, eagerness: Eagerness, with_peer: bool) -> Report:
+    """The peer is scored only if Pipecat is installed."""
+    traces = list(trace(rows, {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))
     if not traces:
         raise TurncueError("the data has no rows to score")
     return build_report(traces, {MODEL: detector.manifest.thresholds[eagerness]})

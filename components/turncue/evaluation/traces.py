@@ -79,6 +79,11 @@ class Trace:
         ]
 
 
+def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
+    """An even share of them, from the first."""
+    return (row for index, row in enumerate(rows) if not index or int(index * share) != int((index - 1) * share))
+
+
 def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None) -> Iterator[Trace]:
     """Each clip is followed by more of its own room tone, as a call would be."""
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)

@@ -64,7 +64,7 @@ def _input_ranges(model: TurnFSM, audio: Tensor) -> dict[str, tuple[float, float
     by_playback = torch.arange(PROBE_COUNT).reshape(2, 1, -1)
     for number, heard in enumerate(audio.split(STEP_SAMPLES, dim=1)):
         probes = by_playback[(torch.arange(len(audio)) + number) % 2]
-        slots.write(mine, model.step(heard, probes, torch.from_numpy(slots.positions[mine]), slots.read(mine))[1], 1)
+        slots.write(mine, model.step(heard, probes, torch.from_numpy(slots.positions[mine]), slots.read(mine))[1])
     for hook in hooks:
         hook.remove()
     return ranges

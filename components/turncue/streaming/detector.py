@@ -1,3 +1,4 @@
+import math
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from turncue.audio.resample import StepResampler
 from turncue.bundle import STEP, Manifest, Ref, read_manifest, resolve
 from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
 from turncue.device import DeviceName
-from turncue.errors import TurncueError
+from turncue.errors import ModelFailure, TurncueError
 from turncue.runtime import require_extra
 from turncue.states import QUESTIONS, State, probe
 from turncue.streaming.engine import Engine, OnnxEngine
@@ -158,7 +159,12 @@ class Detector:
 
     def _run(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         with self._lock:
-            probabilities = self._engine.step(slots, audio, probes).reshape(len(slots), -1)
+            try:
+                probabilities = self._engine.step(slots, audio, probes).reshape(len(slots), -1)
+            except Exception as error:
+                raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
+        if math.isnan(probabilities.sum()):
+            raise ModelFailure(f"{self.manifest.name}: its probabilities are NaN")
         beliefs = probabilities.take(self._answers, axis=1)
         beliefs[:, _P_END] += beliefs[:, _P_BACKCHANNEL]
         return beliefs

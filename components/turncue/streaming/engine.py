@@ -29,18 +29,9 @@ class OnnxEngine:
 
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         inputs = {"audio": audio, "probes": probes[:, None], "position": self.slots.positions[slots]}
-        probabilities, *new = self._session.run(None, inputs | self._state(slots))
-        self.slots.write(slots, dict(zip(self._names, new, strict=True)), steps=1)
+        probabilities, *new = self._session.run(None, inputs | self.slots.read(slots, self._gathered))
+        self.slots.write(slots, dict(zip(self._names, new, strict=True)))
         return probabilities[:, 0]
-
-    def _state(self, slots: np.ndarray) -> dict[str, np.ndarray]:
-        if slots[-1] - slots[0] < len(slots):
-            return self.slots.read(slots)
-        # Scattered slots must be copied. Fresh memory for that would cost more than the step.
-        return {
-            name: array.take(slots, 0, self._gathered[name][: len(slots)], "clip")
-            for name, array in self.slots.arrays.items()
-        }
 
 
 def _zeros(spec: StateSpec, count: int) -> np.ndarray:

@@ -57,6 +57,7 @@ def detect_file(
     playback: Sequence[Span] = (),
     eagerness: Eagerness = "medium",
     frames: bool = False,
+    max_s: float = np.inf,
 ) -> Iterator[Event | Frame]:
     rate, pieces = _read_pieces(file, channel, playback)
     with detector.stream(rate, eagerness=eagerness, frames=frames) as stream:
@@ -66,7 +67,11 @@ def detect_file(
                     yield from detector.advance([stream])[0]
                 stream.playback = playing
                 stream.feed(samples)
+                if stream.seconds > max_s:
+                    stream.abandon()
+                    raise TurncueError(f"longer than {max_s / 3600:g} hours")
         except TurncueError:
-            yield from detector.advance([stream])[0]  # what came before the damage still counts
+            if stream.is_open:
+                yield from detector.advance([stream])[0]  # what came before the damage still counts
             raise
         yield from stream.close()

@@ -43,16 +43,22 @@ class Slots:
         for array in (self.positions, *self.arrays.values()):
             array[target] = array[source]
 
-    def read(self, slots: np.ndarray) -> dict[str, Any]:
-        """The state of ascending `slots`: a view when they are neighbours, and a copy otherwise."""
-        first, last = int(slots[0]), int(slots[-1])
-        rows = slice(first, last + 1) if last - first + 1 == len(slots) else slots
-        return {name: array[rows] for name, array in self.arrays.items()}
+    def read(self, slots: np.ndarray, spare: Mapping[str, np.ndarray] | None = None) -> dict[str, Any]:
+        """The state of ascending `slots`: a view when they are neighbours, and otherwise a copy.
 
-    def write(self, slots: np.ndarray, new: Mapping[str, Any], steps: int) -> None:
-        """Take in what `steps` steps returned, which must be no more than the shortest ring holds."""
+        Fresh memory for that would cost a CPU more than the step, so it may be put in `spare` arrays.
+        """
+        first, last = int(slots[0]), int(slots[-1])
+        if last - first + 1 == len(slots):
+            return {name: array[first : last + 1] for name, array in self.arrays.items()}
+        if spare is None:
+            return {name: array[slots] for name, array in self.arrays.items()}
+        return {name: array.take(slots, 0, spare[name][: len(slots)], "clip") for name, array in self.arrays.items()}
+
+    def write(self, slots: np.ndarray, new: Mapping[str, Any]) -> None:
+        """Take in what a step returned."""
         write_state(self.arrays, self._specs, slots, self.positions[slots], new, np.arange)
-        self.positions[slots] += steps
+        self.positions[slots] += 1
 
     def _grow(self) -> None:
         size = len(self.positions)

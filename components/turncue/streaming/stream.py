@@ -51,11 +51,11 @@ class Stream:
 
     def close(self) -> list[Event | Frame]:
         """End the stream, and any turn that is still open."""
-        if not self._release.alive:
+        if not self.is_open:
             return []
         events = self.detector.advance([self])[0]
         self.abandon()
-        return [*events, *self._machine.close(round(self._offset + self._samples / self.sample_rate, 6), self.playback)]
+        return [*events, *self._machine.close(round(self._offset + self.seconds, 6), self.playback)]
 
     def abandon(self) -> None:
         """End the stream without running what it has been fed."""
@@ -67,13 +67,22 @@ class Stream:
 
     def decode(self, chunk: Chunk) -> tuple[Samples, bytes]:
         """Changes nothing, so a chunk that is refused leaves the stream as it was."""
-        if not self._release.alive:
+        if not self.is_open:
             raise TurncueError("this stream is closed")
         return decode_chunk(chunk, self._encoding, self._partial_sample)
 
     def keep(self, samples: Samples, partial_sample: bytes) -> None:
         self._pending += [samples] * bool(len(samples))
         self._samples, self._partial_sample = self._samples + len(samples), partial_sample
+
+    @property
+    def is_open(self) -> bool:
+        return self._release.alive
+
+    @property
+    def seconds(self) -> float:
+        """Of audio fed so far."""
+        return self._samples / self.sample_rate
 
     @property
     def waiting_steps(self) -> int:

@@ -14,12 +14,12 @@ from turncue.training.store import SceneStore
 from turncue.training.timeline import Turn
 
 _PIECE_STEPS = 400
-_TYPICAL_CLIPS, _TYPICAL_STEPS = 24, 100
+TYPICAL_CLIPS, _TYPICAL_STEPS = 24, 100
 
 
 def typical_audio(scenes: SceneStore) -> torch.Tensor:
     """The beginnings of scenes from all over the store: (clips, samples)."""
-    chosen = np.linspace(0, len(scenes) - 1, _TYPICAL_CLIPS).astype(int)
+    chosen = np.linspace(0, len(scenes) - 1, TYPICAL_CLIPS).astype(int)
     clips = [to_float(np.resize(scenes.array(index), _TYPICAL_STEPS * STEP_SAMPLES)) for index in chosen]
     return torch.from_numpy(np.stack(clips))
 

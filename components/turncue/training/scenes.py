@@ -144,9 +144,8 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
         samples *= np.float32(10 ** (rng.uniform(-22, -10) / 20) / wet)
     intent_time = row.intent_time and row.intent_time / speed - spans[0][0] + moved[0][0]
     cut_short = tuple(index for index, origin in enumerate(origins) if origin is None)
-    return samples, Turn(
-        row.label, moved, teacher, playback or distant, distant, intent_time, row.text, row.language, cut_short
-    )
+    described = (intent_time, row.text, row.language, cut_short, row.source)
+    return samples, Turn(row.label, moved, teacher, playback or distant, distant, *described)
 
 
 def _sound(recording: Samples, rng: Generator) -> Samples:

@@ -1,6 +1,5 @@
 """Builds each stage's objective and examples from what the stages before it left."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -42,6 +41,10 @@ class Lineage:
     config: ModelConfig
     bundle: Path | None
     trained: tuple[Path, ...]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*([self.bundle] if self.bundle else []), *self.trained]
 
     def encoder(self) -> StreamingEncoder:
         if self.bundle:
@@ -94,9 +97,7 @@ def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
     return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)
 
 
-def state_prediction(
-    lineage: Lineage, features: Path, config: StateConfig, pause_weights: Mapping[str, float] = {}
-) -> Setup:
-    train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout, pause_weights)
-    dev = ProbedScenes(SceneStore.of(features, "dev"), config, 0, pause_weights)
+def state_prediction(lineage: Lineage, features: Path, config: StateConfig) -> Setup:
+    train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout)
+    dev = ProbedScenes(SceneStore.of(features, "dev"), config, 0)
     return Setup(StatePrediction(lineage.predictor()), train, dev)

@@ -1,7 +1,5 @@
 """Stage two: the adapter and the LM learn to predict the next state."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from numpy.random import Generator
@@ -10,7 +8,6 @@ from torch import Tensor
 from turncue.model.architecture import FRAMES_PER_STEP
 from turncue.model.memory import Memory
 from turncue.model.predictor import Predictor
-from turncue.states import State, probe
 from turncue.training.config import StateConfig
 from turncue.training.objective import Batch, Example, Examples, Objective
 from turncue.training.store import SceneStore
@@ -33,12 +30,8 @@ def hold_weights(features: SceneStore) -> np.ndarray:
 
 
 class ProbedScenes(Examples):
-    def __init__(
-        self, features: SceneStore, config: StateConfig, dropout: float, pause_weights: Mapping[str, float]
-    ) -> None:
-        """`pause_weights` is by the name of a file of `features`."""
+    def __init__(self, features: SceneStore, config: StateConfig, dropout: float) -> None:
         self._features, self._config, self._dropout = features, config, dropout
-        self._pause_weights = np.array([pause_weights.get(file.name, 1) for file in features.files])[features.file_of]
         self._hold_weights = hold_weights(features)
         self._pieces = [
             (scene, slice(int(piece[0]), int(piece[-1]) + 1))
@@ -50,8 +43,7 @@ class ProbedScenes(Examples):
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]
         turns, length, config = self._features.turns(scene), self._features.steps[scene], self._config
-        targets = targets_for(turns, length, config.teacher_weight, self._hold_weights[scene])
-        targets.weight[:, probe(State.LISTEN)] *= self._pause_weights[scene]
+        targets = targets_for(turns, length, config.teacher_weight, self._hold_weights[scene], config.pause_weights)
         if config.single_path:
             keep_to_path(targets, turns)
         if config.tasks != "both":

@@ -29,7 +29,6 @@ class SceneStore:
         readers = [pa.ipc.open_file(pa.memory_map(str(file))) for file in files]
         self._scenes = [reader.get_batch(index) for reader in readers for index in range(reader.num_record_batches)]
         self._timeline = codec()
-        self.files = files
         self.file_of = np.repeat(np.arange(len(files)), [reader.num_record_batches for reader in readers])
         self.steps = np.array([scene["steps"][0].as_py() for scene in self._scenes], int)
 

@@ -4,6 +4,7 @@ Every question is asked all over the scene, not only where the labelled path wou
 for one step is then still in a situation that it knows.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,13 +13,13 @@ from numpy.random import Generator
 
 from turncue.audio.spans import within
 from turncue.clock import step_ends
+from turncue.corpus.rules import first_match
 from turncue.corpus.schema import Label
 from turncue.states import PROBE_COUNT, State, probe
 from turncue.training.timeline import Turn
 
 _EVIDENCE_S = 0.03  # a step answers for the moment this long before its end
 _DECISIVE_S = 1.0  # the start of a pause, where the decision is made
-_BRIEF_HOLD_S = 0.6
 _PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
 _FEEDBACK_WEIGHT = 2.5  # it is far rarer among the rows than in calls
 _CUT_WEIGHT = 0.3  # nobody really pauses so abruptly
@@ -53,7 +54,13 @@ class Targets:
         return steps, probes
 
 
-def targets_for(turns: list[Turn], steps: int, teacher_weight: float, hold_weight: float = 1) -> Targets:
+def targets_for(
+    turns: list[Turn],
+    steps: int,
+    teacher_weight: float,
+    hold_weight: float = 1,
+    pause_weights: Mapping[str, float] = {},
+) -> Targets:
     times, shape = step_ends(steps) - _EVIDENCE_S, (steps, PROBE_COUNT)
     targets = Targets(np.zeros((*shape, len(State)), np.float32), np.zeros(shape), np.zeros(shape, np.float32))
     _teach_nothing_heard(targets, times <= turns[0].start, playback=turns[0].playback)
@@ -65,6 +72,7 @@ def targets_for(turns: list[Turn], steps: int, teacher_weight: float, hold_weigh
         remembered = region & (times <= turn.end + _MEMORY_S)
         _teach_voice(targets, turn, times, region)
         _teach_completeness(targets, turn, times, region, teacher_weight, hold_weight)
+        targets.weight[region, probe(State.LISTEN)] *= first_match(turn.source, pause_weights, 1)
         _teach_validity(targets, turn, times, remembered)
         # Too little of a turn with an unknown end may have been kept to say whether it wanted the floor.
         if turn.playback and (turn.label is not Label.HOLDS or turn.end - turn.start > 2 * _INTENT_S):
@@ -129,11 +137,8 @@ def _teach_completeness(
             # The teacher hears only the start of a pause, so the label takes over as the silence goes on.
             ended = ended + teacher_weight * np.clip((end + 1.2 - times) / 0.8, 0, 1) * (score - ended)
         pause = region & within(times, [(end, resume)])
-        # Real holds are mostly brief, more so than the stretched ones here. Early in a pause they count for more.
-        tilt = np.exp(np.clip(_BRIEF_HOLD_S - (times - end), 0, _BRIEF_HOLD_S))
-        submit, listen = ended / tilt, (1 - ended) * tilt
-        weight = (submit + listen) * (1 if is_last else _CUT_WEIGHT if index in turn.cut_short else hold_weight)
-        answer = {State.SUBMIT: submit / (submit + listen), State.LISTEN: listen / (submit + listen)}
+        weight = 1 if is_last else _CUT_WEIGHT if index in turn.cut_short else hold_weight
+        answer = {State.SUBMIT: ended, State.LISTEN: 1 - ended}
         targets.teach(pause, asked, answer, chance=0.4, weight=weight)
         targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=2 * weight)
 

@@ -22,6 +22,7 @@ class Turn:
     text: str | None = None
     language: str | None = None
     cut_short: tuple[int, ...] = ()  # the spans whose pause was cut into fluent speech
+    source: str = ""
 
     @property
     def start(self) -> float:

@@ -31,7 +31,12 @@ align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, langua
 train:
   epochs: 0.9
   # At full weight, synthetic pauses cost real speakers more cut-offs.
-  pause_weights: {synthetic-*-dictation: 1, synthetic-*: 0.1, wake_words: 0.2}
+  pause_weights:
+    synthetic-*-abandoned: 3
+    synthetic-*-dictation: 1.5
+    synthetic-*-halting: 0.1
+    synthetic-*: 0.3
+    wake_words: 0.2
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05

@@ -1,51 +1,57 @@
-"""Advances every stream that has audio waiting in one batched step, off the event loop."""
+"""Advances every call that has audio waiting in one batched step for each model, off the event loop."""
 
 import asyncio
+import logging
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from turncue import Detector, Event, Frame, Stream
+from turncue.clock import STEP_S
+from turncue_flows.serving.call import Call, Listener
+from turncue_flows.serving.metrics import Metrics
+from turncue_flows.serving.models import Model
 
 _TICK_S = 0.01  # live streams gather for this long, since a step has a fixed cost for them to share
 
-Outputs = list[Event | Frame]
-
 
 class Batcher:
-    def __init__(self, detector: Detector, observe: Callable[[int, float], None]) -> None:
-        self._detector, self._observe = detector, observe
-        self._waiting: dict[Stream, asyncio.Future[Outputs]] = {}
+    def __init__(self, metrics: Metrics, on_failure: Callable[[Listener], None]) -> None:
+        self._metrics, self._on_failure = metrics, on_failure
+        self._woken: set[Call] = set()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="inference")
         self._ticking: asyncio.Task[None] | None = None
 
-    async def drain(self, stream: Stream) -> AsyncIterator[Event | Frame]:
-        """Runs all that `stream` has been fed, a step per tick, so that a backlog does not hold up live calls."""
-        while stream.waiting_steps:
-            result = self._waiting[stream] = asyncio.get_running_loop().create_future()
-            if self._ticking is None or self._ticking.done():
-                self._ticking = asyncio.create_task(self._tick())
-            try:
-                outputs = await asyncio.shield(result)
-            except asyncio.CancelledError:
-                # The caller closes the stream next, which must not happen under the inference thread.
-                await asyncio.wait([result])
-                raise
-            for output in outputs:
-                yield output
+    def wake(self, call: Call) -> None:
+        self._woken.add(call)
+        if self._ticking is None or self._ticking.done():
+            self._ticking = asyncio.create_task(self._tick())
 
     async def _tick(self) -> None:
-        while self._waiting:
-            batch, self._waiting, started = self._waiting, {}, time.perf_counter()
-            try:
-                outputs = await asyncio.wrap_future(self._thread.submit(self._detector.advance, list(batch), 1))
-            except Exception as error:
-                for result in batch.values():
-                    result.set_exception(error)
-                continue
-            self._observe(len(batch), time.perf_counter() - started)
-            for result, output in zip(batch.values(), outputs, strict=True):
-                result.set_result(output)
-            await asyncio.sleep(0)  # lets streams with a backlog join the next batch
-            if not any(stream.waiting_steps for stream in batch):
-                await asyncio.sleep(started + _TICK_S - time.perf_counter())
+        """A call takes one step in each, so that a backlog does not hold up live calls."""
+        while self._woken:
+            calls, self._woken, started = self._woken, set(), time.perf_counter()
+            batches: dict[Model, list[Listener]] = {}
+            for call in calls:
+                for listener in call.prepare():
+                    batches.setdefault(listener.model, []).append(listener)
+            for model, listeners in batches.items():
+                await self._step(model, listeners)
+            self._woken |= (behind := {call for call in calls if call.is_busy})
+            await asyncio.sleep(0 if behind else started + _TICK_S - time.perf_counter())
+
+    async def _step(self, model: Model, listeners: list[Listener]) -> None:
+        streams, started = [listener.stream for listener in listeners], time.perf_counter()
+        try:
+            outputs = await asyncio.wrap_future(self._thread.submit(model.detector.advance, streams, 1))
+        except Exception:
+            logging.getLogger("ray.serve").exception("%s failed", model.name)
+            for listener in listeners:
+                self._on_failure(listener)
+            return
+        seconds = time.perf_counter() - started
+        self._metrics.step.labels(model.name).observe(seconds)
+        self._metrics.audio.labels(model.name).inc(len(listeners) * STEP_S)
+        for listener, output in zip(listeners, outputs, strict=True):
+            listener.signs.stepped(seconds)
+            if output:
+                listener.call.deliver(listener, output)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import math
+import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
@@ -14,6 +15,7 @@ from websockets.exceptions import WebSocketException
 
 from turncue.clock import to_samples
 from turncue.errors import TurncueError
+from turncue_flows.serving.settings import TOKEN_VARIABLE
 
 TARGET_S = 0.1
 _PHASE_S = 0.005  # streams' messages fall due this far apart
@@ -26,27 +28,29 @@ def most_streams(url: str, audio: np.ndarray, message_s: float, report: Callable
     held, held_p99, failed, refinements = 0, None, None, _REFINEMENTS
     while failed is None or (refinements := refinements - 1) >= 0:
         count = max(_FIRST_TRIAL, 2 * held) if failed is None else (held + failed) // 2
-        report(count, p99 := asyncio.run(trial(url, audio, message_s, count)))
-        if p99 < TARGET_S:
+        admitted, p99 = asyncio.run(trial(url, audio, message_s, count))
+        report(admitted, p99)
+        if p99 < TARGET_S and admitted == count:
             held, held_p99 = count, round(1000 * p99, 1)
         else:
             failed = count
     return {"message_ms": round(1000 * message_s), "streams": held, "p99_ms": held_p99}
 
 
-async def trial(url: str, audio: np.ndarray, message_s: float, streams: int, seconds: float = 10) -> float:
-    """The p99 in seconds, or infinity if the server refused a stream or fell hopelessly behind."""
+async def trial(url: str, audio: np.ndarray, message_s: float, tried: int, seconds: float = 10) -> tuple[int, float]:
+    """The streams admitted and their p99 in seconds, which is infinite if the server fell hopelessly behind."""
     size = to_samples(message_s)
     messages = [message.tobytes() for message in audio[: len(audio) // size * size].reshape(-1, size)]
     phases, waits = max(1, round(message_s / _PHASE_S)), list[float]()
     async with AsyncExitStack() as stack:
         try:
-            sockets = [await stack.enter_async_context(_connect(url)) for _ in range(streams)]
-            greetings = [json.loads(await socket.recv())["type"] for socket in sockets]
+            sockets = [await stack.enter_async_context(_connect(url)) for _ in range(tried)]
+            greetings = [json.loads(await socket.recv()) for socket in sockets]
         except (OSError, WebSocketException) as error:
-            raise TurncueError(f"{url}: cannot open {streams} streams ({error})") from None
-        if set(greetings) != {"ready"}:
-            return math.inf
+            raise TurncueError(f"{url}: cannot open {tried} streams ({error})") from None
+        sockets = [socket for socket, greeting in zip(sockets, greetings, strict=True) if greeting["type"] == "ready"]
+        if not (streams := len(sockets)):
+            raise TurncueError(f"{url}: {greetings[0]['message']}")
         started = time.perf_counter() + 0.1
 
         def due(stream: int, message: int) -> float:
@@ -69,9 +73,12 @@ async def trial(url: str, audio: np.ndarray, message_s: float, streams: int, sec
             for socket in sockets:
                 await socket.send('{"type": "close"}')
         dropped = any(await listeners)
-    return math.inf if dropped or not waits else float(np.percentile(waits, 99))
+    return streams, math.inf if dropped or not waits else float(np.percentile(waits, 99))
 
 
 def _connect(url: str) -> connect:
     # Audio does not compress, and trying costs both ends more than the model does.
-    return connect(url, compression=None, proxy=None, max_queue=None, ping_interval=None)
+    headers = (
+        {"Authorization": f"Bearer {token}"} if (token := os.environ.get(TOKEN_VARIABLE, "").split(",")[0]) else {}
+    )
+    return connect(url, additional_headers=headers, compression=None, proxy=None, max_queue=None, ping_interval=None)

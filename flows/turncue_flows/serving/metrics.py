@@ -1,33 +1,68 @@
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+"""Prometheus metrics. Each replica keeps its own, and any of them answers for all."""
 
-from turncue import Detector, Event, Frame
-from turncue.clock import STEP_S
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
+
+from turncue import Event
 
 _STEP_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
+_WAIT_BUCKETS_S = (0.2, 0.4, 0.6, 0.8, 1.2, 2, 3)
 
 
 class Metrics:
-    def __init__(self, detector: Detector, model: str) -> None:
+    def __init__(self, capacity: int) -> None:
         self._registry = registry = CollectorRegistry()
-        self._model = model
-        streams = Gauge("turncue_open_streams", "Streams open now.", ["model"], registry=registry)
-        streams.labels(model).set_function(lambda: detector.open_streams)
-        self._events = Counter("turncue_events", "Events sent.", ["model", "type", "reason"], registry=registry)
-        self._audio = Counter("turncue_audio_seconds", "Audio heard.", ["model"], registry=registry).labels(model)
-        self.client_errors = Counter(
-            "turncue_client_errors", "Mistakes by clients.", ["model"], registry=registry
-        ).labels(model)
-        self._step = Histogram(
-            "turncue_step_seconds", "Time of one batched step.", ["model"], registry=registry, buckets=_STEP_BUCKETS_S
-        ).labels(model)
 
-    def observe_step(self, streams: int, seconds: float) -> None:
-        self._audio.inc(streams * STEP_S)
-        self._step.observe(seconds)
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"turncue_{name}", meaning, labels, registry=registry)
 
-    def observe_output(self, output: Event | Frame) -> None:
-        if isinstance(output, Event):
-            self._events.labels(self._model, output.type, output.reason or "").inc()
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+            return Histogram(f"turncue_{name}", meaning, ["model"], registry=registry, buckets=buckets)
 
-    def render(self) -> bytes:
-        return generate_latest(self._registry)
+        Gauge("turncue_max_streams", "The most streams that a replica takes.", registry=registry).set(capacity)
+        self.open_streams = Gauge("turncue_open_streams", "Streams open now.", ["model"], registry=registry)
+        self.audio = counter("audio_seconds", "Live audio heard.", "model")
+        self.cutoffs = counter("cutoffs", "Turns after whose end the user carried on at once.", "model")
+        self.client_errors = counter("client_errors", "Mistakes by clients.", "model")
+        self.model_failures = counter("model_failures", "Streams that a model failed on.", "model")
+        self.refusals = counter("refusals", "Requests refused.", "reason")
+        self.capture_failures = counter("capture_failures", "Calls that could not be stored.")
+        self.step = histogram("step_seconds", "Time of one batched step.", _STEP_BUCKETS_S)
+        self._events = counter("events", "Events sent on live streams.", "model", "type", "reason")
+        self._wait = histogram("wait_seconds", "From the end of speech to turn_end.", _WAIT_BUCKETS_S)
+        for reason in ("full", "token", "origin", "size", "options"):
+            self.refusals.labels(reason)
+
+    def add_model(self, model: str) -> None:
+        """A series that begins above zero would hide its first increase."""
+        for metric in (self.open_streams, self.audio, self.cutoffs, self.client_errors, self.model_failures, self.step):
+            metric.labels(model)
+
+    def count_event(self, model: str, event: Event) -> None:
+        self._events.labels(model, event.type, event.reason or "").inc()
+        if event.type == "turn_end":
+            self._wait.labels(model).observe(event.time - event.end)
+
+    def collect(self) -> list[Metric]:
+        return list(self._registry.collect())
+
+
+class _Families(NamedTuple):
+    families: Iterable[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.families
+
+
+def render(by_replica: Mapping[str, Iterable[Metric]]) -> bytes:
+    """Each sample is labelled with its replica, so a counter never falls when one leaves."""
+    merged: dict[str, Metric] = {}
+    for replica, families in by_replica.items():
+        for family in families:
+            whole = merged.setdefault(family.name, Metric(family.name, family.documentation, family.type))
+            for sample in family.samples:
+                if not sample.name.endswith("_created"):
+                    whole.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
+    return generate_latest(_Families(merged.values()))

@@ -1,17 +1,26 @@
-"""What clients may send."""
+"""What clients may send, and how much of it."""
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, StrictBool
+from pydantic import Field, NonNegativeInt, StrictBool, ValidationError
 
 from turncue.audio.pcm import Encoding
 from turncue.clock import SAMPLE_RATE
 from turncue.config import Config
+from turncue.errors import describe
 from turncue.streaming.policy import Eagerness
 
-MAX_STREAMS = 1000
-MAX_UPLOAD_BYTES = 1024 * 2**20
-UPLOADS_AT_ONCE = 2
+MAX_MESSAGE_BYTES = 10 * 2**20
+MAX_COMMAND_CHARACTERS = 1000
+MAX_BACKLOG_BYTES = 32 * 2**20  # 17 minutes at 16 kHz
+MESSAGES_PER_S, MESSAGE_BURST = 500, 50_000
+MAX_UNREAD = 10_000
+MAX_UPLOAD_BYTES, MAX_UPLOAD_S = 1024 * 2**20, 12 * 3600
+UPLOADS_AT_ONCE, UPLOADS_WAITING = 2, 14
+RETRY_AFTER_S = 5
+
+# WebSocket close codes
+DONE, CLIENT_FAULT, SERVER_FAULT, TRY_LATER = 1000, 1008, 1011, 1013
 
 
 class StreamOptions(Config):
@@ -20,6 +29,7 @@ class StreamOptions(Config):
     eagerness: Eagerness = "medium"
     frames: bool = False
     offset: float = 0
+    capture: bool = Field(True, description="False keeps this call out of a server's capture.")
 
 
 class FileOptions(Config):
@@ -39,3 +49,17 @@ class Close(Config):
 
 
 Command = Annotated[Playback | Close, Field(discriminator="type")]
+
+
+class Refusal(Exception):
+    """The server will not take this request. `reason` is a label for metrics."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+def error_message(error: Exception | str) -> dict[str, object]:
+    message = describe(error) if isinstance(error, ValidationError) else getattr(error, "detail", str(error))
+    later = {"retry_after": RETRY_AFTER_S} if isinstance(error, Refusal) and error.status == 503 else {}
+    return {"type": "error", "message": message, **later}

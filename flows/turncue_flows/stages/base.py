@@ -14,6 +14,8 @@ from pydantic_core import to_jsonable_python
 if TYPE_CHECKING:
     from turncue_flows.run import Run
 
+RECORD = "stage.json"
+
 Summary = dict[str, Any]
 
 
@@ -32,6 +34,10 @@ class Context:
     inputs: Mapping[str, Result]
     folder: Path
 
+    def files(self, stage: str, pattern: str) -> list[Path]:
+        """An earlier stage's, which may not be on this machine."""
+        return self.run.mirror.glob(self.inputs[stage].folder, pattern)
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -49,10 +55,15 @@ class Stage:
         mark = fingerprint([version("turncue"), self.settings(run), {name: done.key for name, done in inputs.items()}])
         folder = run.workdir.stages / f"{self.name}-{mark}"
         folder.mkdir(parents=True, exist_ok=True)
-        record = folder / "stage.json"
+        record = folder / RECORD
         with FileLock(folder / "lock"):
+            if not record.exists():
+                run.mirror.pull(record)
             if not (skipped := record.exists()):
                 write_json(record, self.work(Context(run, self.name, inputs, folder)))
+            record.touch()  # says when the stage was last used
+            run.mirror.push_missing(folder, but=RECORD)
+            run.mirror.push(record)
         summary = json.loads(record.read_text("utf-8"))
         return Result(folder, self.key(summary) if self.key else mark, summary, skipped)
 

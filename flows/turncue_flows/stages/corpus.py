@@ -1,6 +1,7 @@
 """From the user's files to a versioned dataset: ingest, label and version."""
 
 import json
+import os
 import shutil
 from collections import Counter
 from collections.abc import Iterable
@@ -20,8 +21,10 @@ from turncue.corpus.schema import Row, read_rows, write_rows
 from turncue.corpus.sources import Batch
 from turncue.errors import TurncueError
 from turncue_flows import versioning
+from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
 
+DATASET, POINTER = "dataset", "dataset.dvc"
 _SHARD_S = 1800  # bounds the memory of every later task
 _BAD_ROWS_SHOWN = 10
 
@@ -100,27 +103,27 @@ def _input_files(batches: Iterable[Batch]) -> list[Any]:
 
 
 def _ingest(context: Context) -> Summary:
-    config, batches = context.run.recipe.data, context.run.batches
-    tasks = [
-        partial(_ingest_batch, batch, config, context.folder / f"{index:05d}") for index, batch in enumerate(batches)
-    ]
+    config, tasks = context.run.recipe.data, []
+    for index, batch in enumerate(context.run.batches):
+        stem = context.folder / f"{index:05d}"
+        tasks.append(Task(partial(_ingest_batch, batch, config, stem), list(batch.files()), Path(f"{stem}-*")))
     return _gathered(context, context.run.map_shards(context, tasks))
 
 
 def _label(context: Context) -> Summary:
-    recipe, shards = context.run.recipe, sorted(context.inputs["ingest"].folder.glob("*.parquet"))
-    tasks = [
-        partial(_label_shard, shard, recipe.label, recipe.data, context.folder / f"{index:05d}")
-        for index, shard in enumerate(shards)
-    ]
+    recipe, tasks = context.run.recipe, []
+    for index, shard in enumerate(context.files("ingest", "*.parquet")):
+        stem = context.folder / f"{index:05d}"
+        tasks.append(Task(partial(_label_shard, shard, recipe.label, recipe.data, stem), [shard], Path(f"{stem}-*")))
     return _gathered(context, context.run.map_shards(context, tasks))
 
 
 def _version(context: Context) -> Summary:
-    recipe, shards = context.run.recipe, sorted(context.inputs["label"].folder.glob("*.parquet"))
+    recipe, shards = context.run.recipe, context.files("label", "*.parquet")
+    context.run.mirror.pull(context.inputs["label"].folder)
     described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
     split_of, counts = splits.assign_splits(described, recipe.data), dict.fromkeys(splits.SPLITS, 0)
-    dataset = context.folder / "dataset"
+    dataset = context.folder / "incoming"
     shutil.rmtree(dataset, ignore_errors=True)
     dataset.mkdir()
     for index, shard in enumerate(shards):
@@ -132,7 +135,10 @@ def _version(context: Context) -> Summary:
             part = table.filter([name == split for name in chosen])
             pq.write_table(part, dataset / f"{split}-{index:05d}.parquet", use_dictionary=False)
     pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, recipe.storage)
-    return {"data_hash": data_hash, "dataset": pointer.with_suffix(""), "pointer": pointer, "splits": counts}
+    shutil.copy(pointer, context.folder / POINTER)
+    (context.folder / DATASET).unlink(missing_ok=True)
+    (context.folder / DATASET).symlink_to(os.path.relpath(pointer.with_suffix(""), context.folder))
+    return {"data_hash": data_hash, "splits": counts}
 
 
 INGEST = Stage(

@@ -19,6 +19,7 @@ from turncue.device import Device, Precision
 from turncue.training.scenes import SceneConfig, Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue_flows.recipe import Recipe
+from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
 from turncue_flows.stages.training import lineage_of
 
@@ -63,12 +64,14 @@ def _replayed(recipe: Recipe) -> list[Path]:
 
 def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
-    dataset, surroundings, tasks = Path(version["dataset"]), context.folder / "surroundings.parquet", []
+    dataset, surroundings, tasks = context.run.dataset, context.folder / "surroundings.parquet", []
     _write_surroundings(sorted(dataset.glob("train-*.parquet")), surroundings)
+    context.run.mirror.push(surroundings)
 
     def add(shard: Path, chosen: Sequence[int], name: str) -> None:
         path = context.folder / f"{name}.arrow"
-        tasks.append(partial(_compose_shard, shard, chosen, surroundings, recipe.scenes, recipe.seed, path))
+        work = partial(_compose_shard, shard, chosen, surroundings, recipe.scenes, recipe.seed, path)
+        tasks.append(Task(work, [shard, surroundings], path))
 
     for shard in sorted(dataset.glob("train-*.parquet")):
         sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
@@ -97,9 +100,12 @@ def _encode_shard(shard: Path, lineage: "Lineage", device: Device, precision: Pr
 
 
 def _features(context: Context) -> Summary:
-    run, shards = context.run, sorted(context.inputs["scenes"].folder.glob("*.arrow"))
+    run, shards = context.run, context.files("scenes", "*.arrow")
     device, lineage, precision = run.device(), lineage_of(context), run.recipe.compute.precision
-    tasks = [partial(_encode_shard, shard, lineage, device, precision, context.folder / shard.name) for shard in shards]
+    tasks = []
+    for shard in shards:
+        work = partial(_encode_shard, shard, lineage, device, precision, path := context.folder / shard.name)
+        tasks.append(Task(work, [shard, *lineage.files], path))
     return {"hours": sum(run.map_shards(context, tasks, device.resource)) * STEP_S / 3600}
 
 

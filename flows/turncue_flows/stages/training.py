@@ -1,14 +1,12 @@
 """The three stages that train: the encoder, stage one (align) and stage two (train)."""
 
 from functools import partial
-from pathlib import Path
-from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
 
-from turncue.corpus.rules import first_match
 from turncue.errors import TurncueError
+from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
 
 if TYPE_CHECKING:
@@ -28,19 +26,9 @@ def lineage_of(context: Context) -> "Lineage":
 
 def _require_transcripts(run: "Run") -> None:
     """Checked before the encoder trains too, so that nobody waits for it only to be stopped."""
-    shards = Path(run.results["version"].summary["dataset"]).glob("train-*.parquet")
+    shards = run.dataset.glob("train-*.parquet")
     if not any(len(pq.read_table(shard, columns=["text"]).drop_null()) for shard in shards):
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
-
-
-def _pause_weights(run: "Run", features: Path) -> dict[str, float]:
-    """Scenes are made a shard at a time, so each file of them takes the mean weight of its shard's rows."""
-    weights: dict[str, float] = {}
-    for shard in Path(run.results["version"].summary["dataset"]).glob("train-*.parquet"):
-        sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
-        weight = fmean(first_match(source, run.recipe.train.pause_weights, 1) for source in sources)
-        weights |= {file.name: weight for file in features.glob(f"{shard.stem}-*.arrow")}
-    return weights
 
 
 def _fit(context: Context) -> Summary:
@@ -52,13 +40,12 @@ def _fit(context: Context) -> Summary:
     from turncue_flows.trainer import fit
 
     examples = context.inputs["scenes" if context.name == "encoder" else "features"].folder
-    setup: Any = {"encoder": setups.distillation, "align": setups.alignment}.get(context.name) or partial(
-        setups.state_prediction, pause_weights=_pause_weights(run, examples)
-    )
-    schedule = getattr(run.recipe, context.name)
-    return fit(
-        context, partial(setup, lineage_of(context), examples, schedule), schedule, device, context.folder / TRAINED
-    )
+    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[
+        context.name
+    ]
+    schedule, lineage = getattr(run.recipe, context.name), lineage_of(context)
+    task = Task(partial(setup, lineage, examples, schedule), [examples, *lineage.files], context.folder / TRAINED)
+    return fit(context, task, schedule, device)
 
 
 def _common(run: "Run") -> list[Any]:

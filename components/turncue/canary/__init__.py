@@ -1,0 +1,1 @@
+"""Whether a challenger may replace the champion: on a test set, and then on live calls."""

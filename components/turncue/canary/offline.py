@@ -1,0 +1,40 @@
+"""The offline gate: both models on the same clips, overall and by slice."""
+
+from collections.abc import Mapping, Sequence
+from math import isnan
+from typing import Any
+
+from turncue.canary.config import Tolerances
+from turncue.evaluation.report import counts, estimate, figures_by_slice
+from turncue.evaluation.traces import Trace
+from turncue.streaming.policy import Policy
+
+CHALLENGER, CHAMPION = "challenger", "champion"
+_ENOUGH = 20
+_COUNTED_IN = {"cutoffs": "holds", "cutoffs_at_300ms": "holds", "noise_accepted": "noises"}
+_MORE_IS_BETTER = ("turns_ended",)
+
+
+def compare(traces: Sequence[Trace], policies: Mapping[str, Policy], tolerances: Tolerances) -> dict[str, Any]:
+    """Each slice's paired differences, where above zero is worse, and the reasons to refuse the challenger.
+
+    Overall, a figure fails when it is worse than its tolerance. One of many slices would often be so by chance, so
+    there its whole interval must be.
+    """
+    slices: dict[str, dict[str, Any]] = {}
+    failures = []
+    for name, members, figures in figures_by_slice(traces, policies):
+        size, slices[name] = counts([trace.clip for trace in members]), {}
+        for figure, tolerance in tolerances:
+            old, new = (figures[model].get(figure) for model in (CHAMPION, CHALLENGER))
+            if old is None or new is None or isnan(old[0]):
+                continue
+            if isnan(new[0]):
+                failures += [f"it has no {figure}, and the champion has {old[0]:.3f}"] * (name == "all")
+                continue
+            worse_by = slices[name][figure] = estimate(old - new if figure in _MORE_IS_BETTER else new - old)
+            is_enough = size[_COUNTED_IN.get(figure, "ends")] >= _ENOUGH
+            if worse_by["value" if name == "all" and is_enough else "low"] > tolerance and (is_enough or name == "all"):
+                where = "" if name == "all" else f" where {name}"
+                failures.append(f"{figure}{where} is {new[0]:.3f}, against the champion's {old[0]:.3f}")
+    return {"failures": failures, "clips": len(traces), "worse_by": slices}

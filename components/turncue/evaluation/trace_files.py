@@ -1,0 +1,33 @@
+"""Traces on disk. They may pass through shared storage, so they are data and never pickles."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from turncue.corpus.schema import Label
+from turncue.evaluation.traces import Clip, Trace
+
+
+def write_traces(traces: Iterable[Trace], path: Path) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        for trace in traces:
+            beliefs = {model: steps.astype(float).round(5).tolist() for model, steps in trace.beliefs.items()}
+            print(
+                json.dumps([asdict(trace.clip), beliefs, [*trace.peer_scores.items()], trace.peer_endings]), file=file
+            )
+
+
+def read_traces(path: Path) -> list[Trace]:
+    with path.open(encoding="utf-8") as file:
+        return [
+            Trace(
+                Clip(**clip | {"label": Label(clip["label"]), "spans": list(map(tuple, clip["spans"]))}),
+                {model: np.array(steps, np.float32) for model, steps in beliefs.items()},
+                dict(scores),
+                endings and list(map(tuple, endings)),
+            )
+            for clip, beliefs, scores, endings in map(json.loads, file)
+        ]

@@ -1,0 +1,37 @@
+"""The `turncue` command. Each command imports what it needs, so that the base install can start it."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from turncue.errors import ModelFailure, TurncueError
+from turncue_flows import console
+from turncue_flows.cli import detecting, operating, training
+from turncue_flows.privacy import stop_usage_reports
+
+app = typer.Typer(
+    help="A streaming turn detector for voice agents, and the platform that retrains and ships it.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(detecting.app)
+app.add_typer(training.app)
+app.add_typer(operating.app)
+
+
+def main() -> None:
+    stop_usage_reports()
+    # The matrices that NumPy sees are too small to gain from threads, which would only spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Either signal unwinds the command, which stops what it started.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        app()
+    except (TurncueError, ModelFailure, OSError) as error:
+        console.say(f"turncue: {error}")
+        sys.exit(1)

@@ -1,0 +1,117 @@
+"""Commands that serve models and change which one is served."""
+
+import json
+import threading
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from turncue.runtime import require_extra
+from turncue_flows import console, tables
+from turncue_flows.cli.options import JsonOption, ModelOption, SetOption, WorkdirOption
+from turncue_flows.workdir import Workdir
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: turncue serve --model models:/turncue@champion --port 8000")
+def serve(
+    model: ModelOption = None,
+    host: Annotated[str, typer.Option(help="Anything but loopback needs a token in TURNCUE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    no_auth: Annotated[bool, typer.Option("--no-auth", help="Serve the network without a token.")] = False,
+    max_streams: Annotated[int | None, typer.Option(help="For each replica. The next is refused.")] = None,
+    max_replicas: Annotated[int | None, typer.Option(help="Above 1, replicas follow the open streams.")] = None,
+    capture: Annotated[
+        str | None, typer.Option(metavar="PLACE", help="Keep calls in this folder or s3:// URI.")
+    ] = None,
+    ingress: Annotated[
+        Literal["auto", "direct", "proxy", "haproxy"], typer.Option(help="auto is direct for one replica, else proxy.")
+    ] = "auto",
+    overrides: SetOption = None,
+    workdir: WorkdirOption = None,
+) -> None:
+    """Serve a model over WebSocket and HTTP until interrupted."""
+    require_extra("serve", "turncue serve")
+    from turncue_flows.overrides import validated, with_overrides
+    from turncue_flows.serving.launch import serving
+    from turncue_flows.serving.settings import ServerSettings
+
+    given = {"model": model, "anonymous": no_auth, "max_streams": max_streams, "max_replicas": max_replicas}
+    chosen = {key: value for key, value in given.items() if value is not None} | (
+        {"capture": {"to": capture}} if capture else {}
+    )
+    settings = validated(ServerSettings, with_overrides(chosen, overrides or []))
+    with serving(settings, host, port, Workdir.choose(workdir), ingress) as name:
+        print(f"Serving {name} at ws://{host}:{port}/v1/stream", flush=True)
+        threading.Event().wait()
+
+
+@app.command(epilog="Example: turncue deploy 7 --set 'steps=[0.1, 0.5]'")
+def deploy(
+    model: Annotated[str, typer.Argument(help="A version, an alias, a bundle folder or `bundled`.")] = "challenger",
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="The offline gate's test set. Default: the model's own.")
+    ] = None,
+    wait: Annotated[bool, typer.Option(help="The servers carry the rollout on either way.")] = True,
+    now: Annotated[bool, typer.Option("--now", help="Make it champion with no gate and no canary.")] = False,
+    first: Annotated[bool, typer.Option("--first", help="Do nothing if there is a champion already.")] = False,
+    overrides: SetOption = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a model champion if it holds up against the present one, offline and then on live calls."""
+    require_extra("registry", "turncue deploy")
+    from turncue.canary.config import CanaryConfig
+    from turncue_flows import registry
+    from turncue_flows.overrides import validated, with_overrides
+    from turncue_flows.rollout import deploying, shipping
+
+    folder, config = Workdir.choose(workdir), validated(CanaryConfig, with_overrides({}, overrides or []))
+    with registry.errors_about("MLflow"):
+        entry = deploying.entry_of(model, folder, first)
+        shipment = deploying.deploy(entry, data or [], config, folder, now)
+        if shipment.terms and wait:
+            console.say(f"version {entry.version}: {shipment.outcome}")
+            shipment = shipping.watch(registry.connect(folder), shipment.terms)
+    told = {"version": int(entry.version), "result": shipment.result, "outcome": shipment.outcome}
+    print(json.dumps(told) if as_json else f"version {entry.version}: {shipment.outcome}")
+    raise typer.Exit(shipment.result in ("refused", "busy"))
+
+
+@app.command()
+def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
+    """Show the champion, its servers, and the evidence of the rollout that is under way."""
+    from turncue_flows import registry
+    from turncue_flows.rollout import shipping
+
+    with registry.errors_about("MLflow"):
+        found = shipping.status(registry.connect(Workdir.choose(workdir)))
+    print(json.dumps(found) if as_json else tables.status_text(found))
+
+
+@app.command()
+def rollback(workdir: WorkdirOption = None) -> None:
+    """End the rollout that is under way, or else go back to the champion before this one."""
+    from turncue_flows import registry
+    from turncue_flows.rollout import shipping
+
+    with registry.errors_about("MLflow"):
+        print(shipping.roll_back(registry.connect(Workdir.choose(workdir))))
+
+
+@app.command(epilog="Example: turncue restore champion dataset/")
+def restore(
+    model: Annotated[str, typer.Argument(help="A version, an alias or a models:/ URI.")],
+    folder: Path,
+    storage: Annotated[str | None, typer.Option(metavar="PLACE", help="If the DVC remote has moved.")] = None,
+    workdir: WorkdirOption = None,
+) -> None:
+    """Fetch the exact dataset that a model version was trained and tested on."""
+    require_extra("train", "turncue restore")
+    from turncue_flows import registry, versioning
+
+    entry = registry.find_version(registry.connect(Workdir.choose(workdir)), model)
+    versioning.restore(entry.tags, folder, storage)
+    print(f"data {entry.tags['data_hash']} of version {entry.version} is in {folder}")

@@ -1,0 +1,21 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turncue.streaming.policy import Eagerness
+
+ModelOption = Annotated[
+    str | None,
+    typer.Option(metavar="REF", help="A bundle folder, an s3:// URI or models:/turncue@champion. Default: bundled."),
+]
+WorkdirOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Holds data and registry. Default: .turncue")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+EagernessOption = Annotated[
+    Eagerness, typer.Option(case_sensitive=False, help="Higher answers sooner, and cuts in more.")
+]
+SetOption = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+]

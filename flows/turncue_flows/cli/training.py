@@ -1,0 +1,82 @@
+"""Commands that make a model, or data for one."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turncue.runtime import require_extra
+from turncue_flows import tables
+from turncue_flows.cli.options import JsonOption, SetOption, WorkdirOption
+from turncue_flows.workdir import Workdir
+
+app = typer.Typer()
+
+
+@app.command(epilog="Example: turncue run --data calls/ --set train.epochs=4")
+def run(
+    recipe: Annotated[str, typer.Argument(help="A YAML file, or a name from `turncue recipes`.")] = "quickstart",
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help="A folder, manifest or Parquet file, here or in S3.")
+    ] = None,
+    overrides: SetOption = None,
+    until: Annotated[str, typer.Option(metavar="STAGE", help="Stop after this stage.")] = "canary",
+    receipt: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result here.")] = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Train, evaluate, register and ship a model. Stages whose inputs have not changed are skipped."""
+    require_extra("train", "turncue run")
+    from turncue_flows.recipe import load_recipe
+
+    folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
+    from turncue_flows.run import run_recipe
+
+    result = run_recipe(chosen, folder, until)
+    if receipt:
+        receipt.parent.mkdir(parents=True, exist_ok=True)
+        receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")
+    if as_json:
+        print(json.dumps(result))
+    elif "bundle" in result:
+        print(f"Try it: turncue detect FILE --model {result['bundle']}")
+
+
+@app.command()
+def recipes() -> None:
+    """List the built-in recipes."""
+    require_extra("train", "turncue recipes")
+    from turncue_flows.recipe import built_in, load_recipe
+
+    for name in built_in():
+        print(f"{name:<27} {load_recipe(name).description}")
+
+
+@app.command()
+def demo(workdir: WorkdirOption = None) -> None:
+    """Run every stage on the sample corpus, serve the result, and stream a turn through it."""
+    for extra in ("train", "serve"):
+        require_extra(extra, "turncue demo")
+    from turncue_flows.demo import run_demo
+
+    for event in run_demo(Workdir.choose(workdir)):
+        print(tables.event_line(event), flush=True)
+
+
+@app.command(epilog="Example: turncue synth corpus/ en_US-john-medium en_US-ljspeech-medium --minutes 30")
+def synth(
+    folder: Path,
+    voices: Annotated[list[str], typer.Argument(metavar="VOICE", help="Piper voice names, or Kokoro .bin files.")],
+    text: Annotated[list[Path] | None, typer.Option(metavar="FILE", help="What to say. Repeatable.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="KIND", help="Such as dictation. Repeatable.")] = None,
+    minutes: Annotated[float, typer.Option(min=0.1, max=600_000)] = 20,
+    seed: int = 0,
+    workdir: WorkdirOption = None,
+) -> None:
+    """Write a corpus of synthetic turns, with hesitations, dictation, short answers and backchannels."""
+    require_extra("synth", "turncue synth")
+    from turncue_flows.synthesis import write_corpus
+
+    rows = write_corpus(folder, voices, text or [], only or [], minutes, seed, Workdir.choose(workdir))
+    print(f"{rows} rows in {folder}")

@@ -1,0 +1,53 @@
+"""A bundle becomes a model version."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from turncue.bundle import MANIFEST, digest, read_manifest
+from turncue_flows import registry
+from turncue_flows.stages.base import fingerprint
+from turncue_flows.tracking import Tracker
+from turncue_flows.workdir import Workdir
+
+
+def known_version(client: Any, identity: str) -> Any:
+    found = client.search_model_versions(f"name = '{registry.MODEL_NAME}' and tags.identity = '{identity}'")
+    return found[0] if found else None
+
+
+def create_version(
+    tracker: Tracker, bundle: Path, identity: str, tags: Mapping[str, str], texts: Mapping[str, str]
+) -> Any:
+    """The version is created last, so that it never points at half an upload. `texts` are files to keep beside it."""
+    client, manifest = tracker.client, read_manifest(bundle)
+    tracker.log_metrics(manifest.metrics)
+    for name, text in texts.items():
+        client.log_text(tracker.run_id, text, f"{identity}/{name}")
+    for name in (*manifest.files, MANIFEST):
+        client.log_artifact(tracker.run_id, str(bundle / name), f"{identity}/bundle")
+    if not client.search_registered_models(f"name = '{registry.MODEL_NAME}'"):
+        client.create_registered_model(registry.MODEL_NAME, description="The streaming turn detector.")
+    described = {
+        "format_version": registry.ENTRY_FORMAT_VERSION,
+        "identity": identity,
+        "data_hash": manifest.data_hash,
+        "recipe": manifest.recipe,
+        "code_version": manifest.code_version,
+        "metrics": json.dumps(manifest.metrics),
+    }
+    source = f"{client.get_run(tracker.run_id).info.artifact_uri}/{identity}/bundle"
+    return client.create_model_version(
+        registry.MODEL_NAME, source, tracker.run_id, {key: str(value) for key, value in {**described, **tags}.items()}
+    )
+
+
+def register_bundle(bundle: Path, workdir: Workdir) -> Any:
+    """For a model that no run made here, such as the bundled one."""
+    name, identity = read_manifest(bundle).name, fingerprint(digest(bundle / MANIFEST))
+    workdir.create()
+    tracker = Tracker(workdir, identity, name, {})
+    entry = known_version(tracker.client, identity) or create_version(tracker, bundle, identity, {}, {})
+    tracker.finish("FINISHED")
+    return entry

@@ -1,0 +1,74 @@
+"""`turncue deploy`: finds the model and a test set, and ships it."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from turncue import Detector, TurncueError, bundle
+from turncue.canary.config import CanaryConfig
+from turncue.errors import ModelFailure
+from turncue.runtime import require_extra
+from turncue_flows import console, registry, versioning
+from turncue_flows.mirror import Mirror
+from turncue_flows.registration import register_bundle
+from turncue_flows.rollout import shipping, state
+from turncue_flows.workdir import Workdir
+
+
+def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Any:
+    """A bundle that is not in the registry is put there."""
+    if unless_champion:
+        workdir.create()
+        ref = registry.aliases(registry.connect(workdir, create=True)).get(registry.CHAMPION, ref)
+    if ref.isdigit() or ref in (registry.CHAMPION, registry.CHALLENGER) or ref.startswith("models:"):
+        entry = registry.find_version(registry.connect(workdir), ref)
+        if entry.name != registry.MODEL_NAME:
+            raise TurncueError(f"{ref}: only versions of {registry.MODEL_NAME} are deployed")
+        return entry
+    return register_bundle(bundle.resolve(ref), workdir)
+
+
+def deploy(entry: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir, at_once: bool) -> shipping.Shipment:
+    client = registry.connect(workdir)
+    if not at_once:
+        return shipping.ship(client, entry, config, lambda champion: _compare(entry, champion, data, config, workdir))
+    if state.current(client):
+        raise TurncueError("a rollout is under way; end it first with turncue rollback")
+    return shipping.crowned(client, str(entry.version), "became champion unchecked, by turncue deploy --now")
+
+
+def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir) -> dict[str, Any]:
+    require_extra("train", "the offline gate")
+    from turncue.canary import offline
+    from turncue.evaluation.scoring import labelled_rows
+    from turncue.evaluation.traces import thinned, trace
+
+    entries = {offline.CHALLENGER: entry, offline.CHAMPION: champion}
+    detectors = {role: Detector.load(registry.uri_of(one.version)) for role, one in entries.items()}
+    with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare") as advance:
+        share, paths = 1.0, [Mirror(workdir.root, None).local_data(location) for location in data]
+        if not paths:
+            paths, rows = _test_split(entry if "dataset" in entry.tags else champion, Path(scratch), workdir)
+            share = min(1, config.max_test_rows / rows)
+        found = labelled_rows(paths, None, console.bad_row, lambda done, total: advance(done, total, "batches"))
+        try:
+            traces = list(trace(thinned(found, share), detectors))
+        except ModelFailure as error:
+            return {"failures": [f"a model fails: {error}"], "clips": 0, "worse_by": {"all": {}}}
+    if not traces:
+        raise TurncueError("the data has no rows to score")
+    policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
+    return offline.compare(traces, policies, config.tolerances)
+
+
+def _test_split(entry: Any, scratch: Path, workdir: Workdir) -> tuple[list[Path], int]:
+    import pyarrow.parquet as pq
+
+    if "dataset" not in entry.tags:
+        raise TurncueError("neither model was trained with this registry, so give a test set with --data")
+    dataset = workdir.datasets / entry.tags["data_hash"]
+    if not dataset.is_dir():
+        versioning.restore(entry.tags, dataset := scratch / "dataset")
+    shards = sorted(dataset.glob("test-*.parquet"))
+    return shards, sum(pq.read_metadata(shard).num_rows for shard in shards)

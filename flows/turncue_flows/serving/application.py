@@ -1,0 +1,84 @@
+"""The Ray Serve application. A Serve config names `turncue_flows.serving.application:build`."""
+
+import os
+from typing import Any
+
+from turncue.device import DEVICES
+from turncue_flows import cluster, workdir
+from turncue_flows.overrides import validated
+from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.serving.coordinator import Coordinator
+from turncue_flows.serving.settings import ServerSettings
+
+NAME = "turncue"
+_PASSED_ON = (workdir.VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
+_QUIET = {"enable_access_log": False}
+
+
+def build(args: dict[str, Any]) -> Any:
+    """Inference runs in the replica that holds the socket: a call between replicas costs more than a step."""
+    from ray import serve
+
+    settings = validated(ServerSettings, args).with_tokens()
+    environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    coordinator = serve.deployment(
+        _Coordinator,
+        name="coordinator",
+        max_ongoing_requests=1000,
+        # Any CPU at all keeps it off a head that offers none, whose loss it then survives.
+        ray_actor_options={"num_cpus": 0.1},
+        logging_config=_QUIET,
+    )
+    resource = DEVICES[settings.device].resource if settings.device in DEVICES else None
+    accelerator = {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
+    scaling = {
+        "min_replicas": settings.min_replicas,
+        "max_replicas": settings.max_replicas,
+        "target_ongoing_requests": settings.target_load * settings.max_streams,
+        "upscale_delay_s": settings.scale_up_s,
+        "downscale_delay_s": settings.scale_down_s,
+        "metrics_interval_s": 2,
+        "look_back_period_s": 6,
+    }
+    detector = serve.deployment(
+        serve.ingress()(_Replica),
+        name="detector",
+        # Each open socket counts as a request. The headroom lets the app itself say that it is full.
+        max_ongoing_requests=4 * settings.max_streams + 100,
+        autoscaling_config=scaling,
+        graceful_shutdown_timeout_s=settings.drain_s,
+        health_check_period_s=2,
+        ray_actor_options={"num_cpus": 0.9} | accelerator,
+        logging_config=_QUIET,
+    )
+    return detector.bind(settings, coordinator.bind(settings, environment))
+
+
+class _Coordinator(Coordinator):
+    def __init__(self, settings: ServerSettings, environment: dict[str, str]) -> None:
+        _prepare_process()
+        super().__init__(settings, environment)
+
+
+class _Replica:
+    def __init__(self, settings: ServerSettings, coordinator: Any) -> None:
+        _prepare_process()
+        self._settings, self._coordinator = settings, coordinator
+
+    def __serve_build_asgi_app__(self) -> Any:
+        from turncue_flows.serving.app import build_app
+
+        async def ask(method: str, *arguments: Any) -> Any:
+            return await getattr(self._coordinator, method).remote(*arguments)
+
+        return build_app(self._settings, ask)
+
+
+def _prepare_process() -> None:
+    stop_usage_reports()
+    if cluster.is_embedded():
+        # Once it is built, a replica opens a gRPC port on every interface, and Ray has no setting for that.
+        from ray.serve._private import replica
+
+        bind = replica.add_port_to_grpc_server
+        replica.add_port_to_grpc_server = lambda server, _address: bind(server, "127.0.0.1:0")

@@ -1,0 +1,145 @@
+"""One live stream: what its client has sent, the models that hear it, and what is to be sent back.
+
+Nothing here waits. Its streams are touched only between steps, when the batcher calls `prepare`.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from turncue import Event, Frame, Stream, TurncueError
+from turncue.canary.evidence import Role
+from turncue.canary.signs import CallSigns
+from turncue_flows.serving import protocol
+from turncue_flows.serving.capture import Recorder
+from turncue_flows.serving.metrics import Metrics
+from turncue_flows.serving.models import Casting, Model
+
+_MESSAGES_PER_TICK = 64
+
+
+@cache
+def _commands() -> TypeAdapter[protocol.Command]:
+    return TypeAdapter(protocol.Command)
+
+
+@dataclass(eq=False)
+class Listener:
+    call: "Call"
+    model: Model
+    role: Role
+    stream: Stream
+    signs: CallSigns = field(default_factory=CallSigns)
+    failed: bool = False
+
+
+class Call:
+    def __init__(
+        self,
+        casting: Casting,
+        options: protocol.StreamOptions,
+        metrics: Metrics,
+        on_end: Callable[["Call"], None],
+    ) -> None:
+        settings = options.model_dump(exclude={"capture"})
+        self.listeners = [
+            Listener(self, model, role, model.detector.stream(**settings)) for model, role in casting.listeners
+        ]
+        self.trial, self.answering = casting.trial, self.listeners[0]
+        self.recorder: Recorder | None = None
+        self.outbox: asyncio.Queue[dict[str, Any] | int] = asyncio.Queue()  # a number closes the socket with that code
+        self.backlog_bytes = 0
+        self._inbox: deque[bytes | str] = deque()
+        self._metrics, self._on_end = metrics, on_end
+        self._ending = self._ended = False
+        self.outbox.put_nowait({"type": "ready", "model": self.answering.model.name})
+
+    @property
+    def is_busy(self) -> bool:
+        return not self._ended and (self._ending or bool(self._inbox or self.answering.stream.waiting_steps))
+
+    def take(self, message: bytes | str) -> None:
+        if not self._ending:
+            self._inbox.append(message)
+            self.backlog_bytes += len(message)
+
+    def end(self, code: int, reason: str | None = None) -> None:
+        """Drops whatever has not run yet."""
+        if self._ending:
+            return
+        self._ending = True
+        self._inbox.clear()
+        if reason:
+            self._say_error(reason, is_clients=code == protocol.CLIENT_FAULT)
+        self.outbox.put_nowait(code)
+
+    def prepare(self) -> list[Listener]:
+        """Applies messages in their order until a step is ready, and returns those who are to take it."""
+        stream = self.answering.stream
+        for _ in range(_MESSAGES_PER_TICK):
+            if not self._inbox or stream.waiting_steps:
+                break
+            self.backlog_bytes -= len(message := self._inbox.popleft())
+            try:
+                self._hear(message) if isinstance(message, bytes) else self._obey(message)
+            except (TurncueError, ValidationError) as error:
+                self._say_error(error, is_clients=True)
+        if self._ending and not self._ended:
+            self._ended = True
+            for listener in self.listeners:
+                listener.stream.abandon()
+            self._on_end(self)
+        return [one for one in self.listeners if not one.failed] if stream.waiting_steps and not self._ending else []
+
+    def deliver(self, listener: Listener, outputs: list[Event | Frame]) -> None:
+        answers, model = listener is self.answering and not self._ending, listener.model.name
+        for output in outputs:
+            if isinstance(output, Event):
+                was_cut_off = listener.signs.hear(output)
+                if answers:
+                    self._metrics.count_event(model, output)
+                    self._metrics.cutoffs.labels(model).inc(was_cut_off)
+            if answers:
+                self.outbox.put_nowait(output.to_dict())
+        if self.outbox.qsize() > protocol.MAX_UNREAD:
+            self.end(protocol.CLIENT_FAULT, f"{protocol.MAX_UNREAD:,} messages from the server are unread")
+
+    def fail(self, listener: Listener) -> None:
+        listener.failed = True
+        self._metrics.model_failures.labels(listener.model.name).inc()
+        if listener is self.answering:
+            self.end(protocol.SERVER_FAULT, "the model failed on this stream; connect again")
+
+    def _hear(self, audio: bytes) -> None:
+        if len(audio) > protocol.MAX_MESSAGE_BYTES:
+            raise TurncueError(f"a message may have {protocol.MAX_MESSAGE_BYTES // 2**20} MB of audio")
+        samples, partial_sample = self.answering.stream.decode(audio)
+        for listener in self.listeners:
+            if not listener.failed:
+                listener.stream.keep(samples, partial_sample)
+        if self.recorder:
+            try:
+                self.recorder.add(samples, self.answering.stream.playback)
+            except OSError:
+                self.recorder = None
+                self._metrics.capture_failures.inc()
+
+    def _obey(self, text: str) -> None:
+        if len(text) > protocol.MAX_COMMAND_CHARACTERS:
+            raise TurncueError("a text message is a short command; send audio as binary messages")
+        if isinstance(command := _commands().validate_json(text), protocol.Playback):
+            for listener in self.listeners:
+                listener.stream.playback = command.active
+            return
+        self.deliver(self.answering, self.answering.stream.close())
+        self.end(protocol.DONE)
+
+    def _say_error(self, error: Exception | str, is_clients: bool) -> None:
+        self._metrics.client_errors.labels(self.answering.model.name).inc(is_clients)
+        self.outbox.put_nowait(protocol.error_message(error))
+        self.deliver(self.answering, [])

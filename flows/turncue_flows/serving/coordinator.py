@@ -1,0 +1,90 @@
+"""The one process of a server that talks to the registry. Replicas get their models from it, so they need no store."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from prometheus_client import Metric
+
+from turncue import TurncueError, bundle
+from turncue_flows.serving.capture import delete_expired
+from turncue_flows.serving.follower import Follower
+from turncue_flows.serving.plan import CallReport, Plan
+from turncue_flows.serving.settings import ServerSettings
+
+_POLL_S, _RETENTION_EVERY_S = 2, 3600
+_REPLICA_GONE_S = 10
+_PIECE_BYTES = 16 * 2**20
+
+
+def _patiently(ref: str) -> Follower:
+    """A registry on another machine may be down, or not have its first model yet. Ray would soon give up for good."""
+    while True:
+        try:
+            return Follower(ref)
+        except TurncueError as error:
+            if not (ref.startswith("models:") and os.environ.get("MLFLOW_TRACKING_URI", "").startswith("http")):
+                raise
+            logging.getLogger("ray.serve").warning("waiting for the model: %s", error)
+        time.sleep(_POLL_S)
+
+
+class Coordinator:
+    def __init__(self, settings: ServerSettings, environment: dict[str, str]) -> None:
+        for name, value in environment.items():
+            os.environ.setdefault(name, value)
+        self._follower = _patiently(settings.model)
+        self._metrics: dict[str, tuple[float, list[Metric]]] = {}
+        self._stopped = threading.Event()
+        self._polling = self._every(_POLL_S, self._follower.poll)
+        if capture := settings.capture:
+            self._every(_RETENTION_EVERY_S, lambda: delete_expired(capture))
+
+    async def exchange(self, replica: str, reports: list[CallReport], metrics: list[Metric]) -> Plan:
+        self._follower.add(reports)
+        now = time.monotonic()
+        self._metrics = {name: told for name, told in self._metrics.items() if now - told[0] < _REPLICA_GONE_S}
+        self._metrics[replica] = (now, metrics)
+        return self._follower.plan
+
+    async def metrics(self) -> dict[str, list[Metric]]:
+        return {name: metrics for name, (_, metrics) in self._metrics.items()} | {"": self._follower.metrics()}
+
+    async def files(self, model: str) -> list[str]:
+        return [
+            name
+            for name in (bundle.WEIGHTS, bundle.STEP, bundle.MANIFEST)
+            if (self._follower.folders[model] / name).exists()
+        ]
+
+    async def piece(self, model: str, name: str, offset: int) -> bytes:
+        with (self._follower.folders[model] / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(_PIECE_BYTES)
+
+    async def stop(self) -> None:
+        self._stopped.set()
+        self._polling.join(_POLL_S)
+        self._follower.stop()
+
+    async def __del__(self) -> None:
+        """Ray Serve calls this when it retires the process."""
+        if hasattr(self, "_polling"):
+            await self.stop()
+
+    def _every(self, seconds: float, work: Callable[[], None]) -> threading.Thread:
+        stopped = self._stopped
+
+        def repeat() -> None:
+            while not stopped.is_set():
+                try:
+                    work()
+                except Exception:
+                    logging.getLogger("ray.serve").exception("will try again")
+                stopped.wait(seconds)
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        return thread

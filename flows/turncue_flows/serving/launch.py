@@ -1,0 +1,143 @@
+"""Runs a server, for as long as the caller wants it there."""
+
+import ipaddress
+import os
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+from turncue import TurncueError, bundle
+from turncue_flows import cluster, registry, s3
+from turncue_flows.serving import application
+from turncue_flows.serving.capture import delete_expired
+from turncue_flows.serving.settings import ServerSettings
+from turncue_flows.workdir import Workdir
+
+# Short, since Ray adds the node's id and a socket's path may have 97 characters.
+_HAPROXY_FILES = {
+    "CONFIG_FILE_LOC": "c",
+    "SOCKET_PATH": "a",
+    "SERVER_STATE_FILE": "s",
+    "EXPORTER_SOCKET_PATH": "e",
+    "METRICS_SOCKET_PATH": "m",
+}
+_PROXY_STREAMS = 80  # Ray's proxy is full long before a replica is
+
+Ingress = Literal["auto", "direct", "proxy", "haproxy"]
+
+
+@contextmanager
+def serving(
+    settings: ServerSettings, host: str, port: int, workdir: Workdir, ingress: Ingress = "auto"
+) -> Iterator[str]:
+    """Yields the model's name once it answers."""
+    is_own = "RAY_ADDRESS" not in os.environ and not cluster.is_embedded()
+    if ingress == "auto":
+        ingress = "direct" if is_own and settings.max_replicas == 1 else "proxy"
+    _check_ingress(ingress, is_own, host, settings)
+    settings = _completed(settings, host, ingress)
+    model = _name_of(settings.model, workdir)
+    _check_free(host, port)
+    workdir.create()
+    with ExitStack() as stack:
+        if ingress != "proxy":
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="turncue-"))
+            os.environ |= _direct(port) if ingress == "direct" else _haproxy(folder, settings.drain_s)
+        os.environ.setdefault("RAY_worker_niceness", "0")  # by default Ray's workers give way to any other process
+        stack.enter_context(cluster.connected(workdir.log, cpus=settings.max_replicas + 1))
+        from ray import serve
+
+        cluster.send_logs_to(workdir.log)
+        serve.start(http_options={"host": host, "port": cluster.free_port() if ingress == "direct" else port})
+        try:
+            serve.run(application.build(settings.model_dump()), name=application.NAME)
+        except RuntimeError as error:
+            raise TurncueError(
+                f"{model} did not start: {str(error).strip().splitlines()[-1]} (see {workdir.log})"
+            ) from None
+        if "RAY_ADDRESS" not in os.environ:
+            # Stopping Ray gives the coordinator no time to take its name out of the registry.
+            stack.callback(_stop_following)
+        else:
+            stack.callback(serve.delete, application.NAME)
+        yield model
+
+
+def _stop_following() -> None:
+    from ray import serve
+
+    with suppress(Exception):
+        serve.get_deployment_handle("coordinator", application.NAME).stop.remote().result(timeout_s=5)
+
+
+def _check_ingress(ingress: Ingress, is_own: bool, host: str, settings: ServerSettings) -> None:
+    if ingress != "proxy" and not is_own:
+        raise TurncueError("a cluster chooses its own ingress: start it with RAY_SERVE_ENABLE_HA_PROXY=1")
+    if ingress == "haproxy" and host != "0.0.0.0":
+        raise TurncueError("Ray's HAProxy ingress listens on every interface, so it needs --host 0.0.0.0")
+    if ingress == "direct" and settings.max_replicas > 1:
+        raise TurncueError("with the direct ingress one replica holds the port; for more, use --ingress haproxy")
+
+
+def _completed(settings: ServerSettings, host: str, ingress: Ingress) -> ServerSettings:
+    """With what follows from where it runs, and with paths that mean the same in Ray's processes."""
+    changes: dict[str, object] = {"anonymous": settings.anonymous or _is_loopback(host)}
+    if ingress == "proxy" and "RAY_ADDRESS" not in os.environ and "max_streams" not in settings.model_fields_set:
+        changes["max_streams"] = max(1, _PROXY_STREAMS // settings.max_replicas)
+    if Path(settings.model).expanduser().exists():
+        changes["model"] = str(bundle.resolve(settings.model))
+    if capture := settings.capture:
+        to = capture.to if s3.is_uri(capture.to) else str(Path(capture.to).expanduser().absolute())
+        changes["capture"] = capture = capture.model_copy(update={"to": to})
+        if not s3.is_uri(to):
+            Path(to).mkdir(0o700, parents=True, exist_ok=True)
+        delete_expired(capture)  # shows at once whether the place can be reached
+    return settings.model_copy(update=changes).with_tokens()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return all(ipaddress.ip_address(found[4][0]).is_loopback for found in socket.getaddrinfo(host, None))
+    except OSError:
+        raise TurncueError(f"cannot listen on {host!r}: no such host") from None
+
+
+def _name_of(ref: str, workdir: Workdir) -> str:
+    """Refuses a model that is missing or damaged before Ray starts."""
+    if ref.startswith("models:"):
+        entry = registry.find_version(registry.connect(workdir), ref)
+        ref = registry.uri_of(entry.version, entry.name)
+    name = bundle.read_manifest(bundle.resolve(ref)).name
+    return ref if ref.startswith("models:") else name
+
+
+def _check_free(host: str, port: int) -> None:
+    try:
+        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+    except OSError as error:
+        raise TurncueError(f"cannot listen on {host}:{port}: {str(error.strerror).split(' (')[0].lower()}") from None
+
+
+def _direct(port: int) -> dict[str, str]:
+    """The replica listens itself, on a range of one port, which its successor may take at once."""
+    return {
+        "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
+        "RAY_SERVE_USE_GRPC_BY_DEFAULT": "0",
+        "RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT": str(port),
+        "RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT": str(port + 1),
+        "RAY_SERVE_PORT_QUARANTINE_S": "0",
+    }
+
+
+def _haproxy(folder: str, drain_s: int) -> dict[str, str]:
+    """Ray's defaults put an admin socket where every user can write to it."""
+    own = {name: f"{folder}/{file}" for name, file in _HAPROXY_FILES.items()} | {"SERVER_STATE_BASE": folder}
+    # A reload, which any change of replicas causes, would otherwise cut every call two minutes later.
+    own |= {"HARD_STOP_AFTER_S": str(drain_s), "NBTHREAD": str(max(1, cluster.cores() // 4))}
+    switches = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}
+    # Ray's gRPC between deployments names a replica's address, which here is on loopback.
+    switches |= {"RAY_SERVE_USE_GRPC_BY_DEFAULT": "0"}
+    return switches | {f"RAY_SERVE_HAPROXY_{name}": value for name, value in own.items()}

@@ -1,0 +1,30 @@
+"""What the coordinator and the replicas tell each other."""
+
+from typing import NamedTuple
+
+from turncue.canary.evidence import Role
+
+
+class Trial(NamedTuple):
+    """One step of a rollout. Step 0 is the shadow."""
+
+    rollout: str
+    step: int
+    challenger: str
+    share: float
+
+
+class Plan(NamedTuple):
+    champion: str
+    trial: Trial | None = None
+
+    @property
+    def models(self) -> list[str]:
+        return [self.champion, *([self.trial.challenger] if self.trial else [])]
+
+
+class CallReport(NamedTuple):
+    trial: Trial
+    role: Role
+    signs: dict[str, float]
+    failed: bool

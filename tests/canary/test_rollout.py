@@ -1,0 +1,133 @@
+"""A rollout's state in a real registry, as several processes that come and go would see it."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+from support.bundles import crashing, with_policy
+from support.commands import turncue
+from turncue import TurncueError
+from turncue.canary.config import CanaryConfig
+from turncue.corpus.schema import write_rows
+from turncue_flows import registry
+from turncue_flows.rollout import deploying, servers, shipping, state
+from turncue_flows.serving.follower import Follower
+from turncue_flows.serving.plan import CallReport
+from turncue_flows.workdir import VARIABLE, Workdir
+
+QUICK = CanaryConfig(steps=[0.5], step_minutes=0)
+FINE = {"cutoffs": 0.1, "wait_s": 0.6, "timeouts": 0, "rejections": 0, "unanswered": 0, "step_s": 0.003}
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    """Version 1 is the bundled model, 2 is as good, 3 cuts everyone off, and 4 fails on its third step."""
+    folder = tmp_path_factory.mktemp("registry")
+    bundles = [
+        "bundled",
+        with_policy(folder / "same", "low", timeout_s=4),
+        with_policy(folder / "eager", "medium", end=0, min_silence_s=0.08),
+        crashing(folder / "crashing", 2),
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(VARIABLE, str(folder / "work"))
+        for bundle in bundles:
+            deploying.entry_of(str(bundle), Workdir.choose(), unless_champion=False)
+        yield Workdir.choose()
+
+
+@pytest.fixture
+def client(place):
+    client = registry.connect(place)
+    client.set_registered_model_alias("turncue", "champion", "1")
+    yield client
+    if state.current(client):
+        shipping.roll_back(client)
+    for tag in client.get_registered_model("turncue").tags:
+        client.delete_registered_model_tag("turncue", tag)
+
+
+@pytest.fixture(scope="module")
+def deploy(place, sample_rows, tmp_path_factory):
+    write_rows(
+        [row for row in sample_rows if len(row.spans) > 1][:30], data := tmp_path_factory.mktemp("t") / "t.parquet"
+    )
+    return lambda number: deploying.deploy(deploying.entry_of(number, place, False), [str(data)], QUICK, place, False)
+
+
+def serve_calls(follower, count=600, **changed):
+    follower.poll()
+    trial = follower.plan.trial
+    follower.add(
+        [CallReport(trial, "champion", FINE, False), CallReport(trial, "challenger", FINE | changed, False)] * count
+    )
+    follower.poll()
+
+
+def test_the_offline_gate_refuses_a_worse_model_and_a_failing_one(client, deploy):
+    assert "worse than version 1: cutoffs is" in deploy("3").outcome
+    assert "a model fails" in deploy("4").outcome
+    assert registry.aliases(client)["champion"] == "1"
+
+
+def test_with_nothing_served_the_gate_promotes_and_rollback_undoes_it(client, deploy, place):
+    assert deploy("2").result == "champion"
+    assert turncue("rollback", "--workdir", place.root).stdout == "version 1 is champion again\n"
+    assert registry.aliases(client)["champion"] == "1"
+    with pytest.raises(TurncueError, match="nothing to go back to"):
+        shipping.roll_back(client)
+
+
+def test_a_rollout_outlives_its_server_and_records_its_evidence(client, deploy, place):
+    first = Follower("models:/turncue@champion")
+    terms = deploy("2").terms
+    assert deploy("3").result == "busy"
+    serve_calls(first, 60)
+    first.stop()
+
+    second = Follower("models:/turncue@champion")
+    assert (second.plan.trial.step, second.plan.trial.share) == (1, 0.5)
+    assert "version 2 is answering 50 % of calls" in turncue("status", "--workdir", place.root).stdout
+    serve_calls(second)
+    assert second.plan == ("models:/turncue/2", None)
+    verdict = json.loads(client.get_model_version("turncue", "2").tags[f"rollout.{terms.id}.promoted"])
+    assert (verdict["calls"]["challenger"], verdict["signs"]["cutoffs"]["state"]) == (660, "safe")
+    assert shipping.watch(client, terms).result == "champion"
+
+
+def test_only_one_of_many_rollouts_begins(client):
+    with ThreadPoolExecutor(6) as pool:
+        begun = list(pool.map(lambda _: state.begin(client, "1", "2", QUICK), range(6)))
+    assert [terms for terms in begun if terms] == [state.current(client).terms]
+
+
+def test_a_rollback_wins_over_a_promotion_that_was_decided_meanwhile(client):
+    state.begin(client, "1", "2", QUICK)
+    stale = state.current(client)
+    shipping.roll_back(client)
+    later = state.begin(client, "1", "3", QUICK)
+    state.conclude(client, stale, state.PROMOTED, "too late")
+    assert registry.aliases(client)["champion"] == "1"
+    assert state.current(client).terms == later
+
+
+def test_a_rollout_with_no_traffic_ends_in_a_rollback(client):
+    terms = state.begin(client, "1", "2", QUICK.model_copy(update={"max_hours": 1e-9}))
+    assert "rolled back: unproven after" in shipping.watch(client, terms).outcome
+
+
+def test_a_damaged_bundle_is_never_served(client, place, tmp_path):
+    entry = deploying.entry_of(str(with_policy(tmp_path / "model", "low", timeout_s=5)), place, False)
+    Path(urlsplit(entry.source).path, "weights.safetensors").write_bytes(b"half")
+    with pytest.raises(TurncueError, match=f"turncue-{entry.version}/weights.safetensors: missing or damaged"):
+        deploying.deploy(entry, [], QUICK, place, at_once=True)
+    follower, terms = Follower("models:/turncue@champion"), state.begin(client, "1", str(entry.version), QUICK)
+    follower.poll()
+    assert "weights.safetensors: missing or damaged" in state.verdict_of(client, terms)["reason"]
+    client.set_registered_model_alias("turncue", "champion", entry.version)
+    follower.poll()
+    assert follower.plan == ("models:/turncue/1", None)
+    assert servers.served_versions(client) == ["1"]

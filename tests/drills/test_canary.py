@@ -1,0 +1,99 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+
+import numpy as np
+
+from support.backends import mlflow_server, s3_server
+from support.bundles import crashing, with_policy
+from support.commands import environment, json_lines, turncue, wait_for
+from support.listening import assert_same, hear
+from support.server import converse, metric, served
+from support.traffic import LiveCall, promotions
+from turncue import Detector
+from turncue.audio.pcm import to_int16
+from turncue.corpus.schema import Label, write_rows
+
+# Wide margins let a few hundred calls decide. The simulation keeps the defaults.
+BRIEF = ["step_calls=12", "step_minutes=0", "steps=[0.25, 0.5]"]
+BRIEF += [f"margins.{sign}=[0.25, 0.1]" for sign in ("cutoffs", "wait_s", "timeouts", "rejections", "unanswered")]
+
+
+def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, two_turns, tmp_path, show):
+    """The models differ only at high eagerness, or 20 s into a call, so the offline gate cannot tell them apart."""
+    folders = [
+        with_policy(tmp_path / "slow", "high", end=0.5, min_silence_s=0.96),
+        with_policy(tmp_path / "trigger-happy", "high", end=0, min_silence_s=0.08),
+        crashing(tmp_path / "crashing", after_steps=250),
+        with_policy(tmp_path / "better", "high", end=0.5, min_silence_s=0.64),
+    ]
+    turns = [
+        row
+        for row in sample_rows
+        if row.label is Label.COMPLETE and len(row.spans) > 1 and row.duration < 7
+        if all(0.2 < resume - end < 0.55 for (_, end), (resume, _) in pairwise(row.spans))
+    ]
+    write_rows(turns, tmp_path / "test.parquet")
+    calls = [
+        to_int16(np.concatenate([np.pad(row.samples(), (0, 48000)) for row in pair])) for pair in pairwise(turns[:9])
+    ]
+    heard, over = [], threading.Event()
+
+    def call_again_and_again(address, first):
+        while not over.is_set():
+            number = (first + len(heard)) % len(calls)
+            heard.append((number, converse(address, [calls[number].tobytes()], "eagerness=high")))
+
+    with s3_server(tmp_path / "s3", "127.0.0.1") as store, mlflow_server(tmp_path, "127.0.0.1", store) as mlflow:
+        env = environment(**mlflow.env)
+
+        def deploy(folder):
+            settings = [part for setting in BRIEF for part in ("--set", setting)]
+            done = turncue("deploy", folder, "--data", "test.parquet", "--json", *settings, env=env, cwd=tmp_path)
+            assert done.stdout, done.stderr
+            return json.loads(done.stdout)["outcome"]
+
+        assert deploy(folders[0]) == "became the first champion"
+        options = ["--model", "models:/turncue@champion", "--workdir", tmp_path / "serve"]
+        with served(*options, env=env) as (_, address), ThreadPoolExecutor(8) as pool:
+            throughout = [LiveCall(address, two_turns, "eagerness=high") for _ in range(3)]
+            callers = [pool.submit(call_again_and_again, address, first) for first in range(8)]
+            try:
+                outcomes = [deploy(folders[1])]
+                calls.append(np.concatenate(calls[:2]))
+                outcomes += [deploy(folders[2]), deploy(folders[3])]
+                show(" | ".join(outcomes))
+                wait_for(lambda: converse(address, [])[0]["model"] == "models:/turncue/4")
+                assert json_lines(turncue("status", "--json", env=env))[0]["aliases"]["champion"] == "4"
+                mlflow.kill()
+                store.kill()
+                wait_for(lambda: metric(address, "in_sync") == 0)
+                assert converse(address, [calls[0].tobytes()])[-1]["type"] == "turn_end"
+            finally:
+                over.set()
+            for caller in callers:
+                caller.result()
+            for call in throughout:
+                call.assert_whole()
+
+    assert outcomes[0].startswith("rolled back: it is worse on live calls: cutoffs")
+    assert outcomes[1].startswith("rolled back: it failed on")
+    assert outcomes[2].startswith("promoted")
+    # Each call got exactly the events of the one version that greeted it.
+    detectors = {f"models:/turncue/{number}": Detector.load(folders[number - 1]) for number in (1, 2, 4)}
+    expected = {}
+    for number, (ready, *events) in heard:
+        if (key := (number, ready["model"])) not in expected:
+            expected[key] = hear(detectors[ready["model"]], [calls[number]], eagerness="high")
+        assert_same(events, expected[key])
+    for call in throughout:
+        assert_same(call.said, hear(detectors["models:/turncue/1"], call.sent, eagerness="high"))
+    show(f"{len(heard)} calls and 3 of {throughout[0].seconds:.0f} s were whole, through the loss of MLflow and S3")
+
+
+def test_1_in_simulation(show):
+    worse, equal = promotions(1.5, 1000), promotions(1, 1000)
+    show(f"of 1,000 rollouts on 5,000 calls, {worse} promote 50 % more cut-offs and {equal} an equal model")
+    assert worse <= 10
+    assert equal >= 900

@@ -1,0 +1,93 @@
+"""Simulated and real calls, for rollouts."""
+
+import json
+import threading
+import time
+from contextlib import suppress
+from itertools import cycle
+
+import numpy as np
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from turncue.audio.pcm import to_int16
+from turncue.canary.config import CanaryConfig
+from turncue.canary.evidence import StepEvidence
+from turncue.canary.judge import judge
+
+
+def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
+    """The decision under default settings, or `wait` if the calls run out. Callers differ widely from each other."""
+    config, steps = CanaryConfig(), [StepEvidence()]
+    for _ in range(calls // look_every):
+        challenged = rng.random(look_every) < config.shares[len(steps) - 1]
+        heard_by_champion = ~challenged | (len(steps) == 1)
+        for tally, count, factor in (
+            (steps[-1].champion, heard_by_champion.sum(), 1),
+            (steps[-1].challenger, challenged.sum(), cutoff_factor),
+        ):
+            turns = 1 + rng.poisson(9, count)
+            signs = {
+                "cutoffs": rng.binomial(turns, np.minimum(1, factor * rng.beta(2, 18, count))) / turns,
+                "wait_s": rng.gamma(9, 0.07, count),
+                "timeouts": rng.binomial(turns, 0.03) / turns,
+                "rejections": rng.binomial(turns, 0.05) / turns,
+                "unanswered": np.zeros(count),
+                "step_s": rng.gamma(4, 0.001, count),
+            }
+            sums = {sign: (count, values.sum(), values @ values) for sign, values in signs.items() if count}
+            tally.add(type(tally)(calls=count, sums=sums))
+        if (action := judge(steps, config).action) == "advance":
+            steps.append(StepEvidence())
+        elif action != "wait":
+            return action
+    return "wait"
+
+
+def promotions(cutoff_factor, rollouts):
+    rng = np.random.default_rng(0)
+    return sum(simulated_rollout(rng, cutoff_factor) == "promote" for _ in range(rollouts))
+
+
+class LiveCall(threading.Thread):
+    """Loops its audio in real time until it is told to hang up."""
+
+    def __init__(self, address, audio, query="", **options):
+        super().__init__(daemon=True)
+        self._socket = connect(f"ws://{address}/v1/stream?{query}", proxy=None, max_queue=None, **options).__enter__()
+        self._messages = [part.tobytes() for part in to_int16(audio[: len(audio) // 1280 * 1280]).reshape(-1, 1280)]
+        self._over, self.sent, self.said, self.was_cut = threading.Event(), [], [], False
+        self.greeting = json.loads(self._socket.recv())
+        self.is_admitted = self.greeting["type"] == "ready"
+        self.start() if self.is_admitted else self._socket.close()
+
+    def run(self):
+        started = time.monotonic()
+        try:
+            for message in cycle(self._messages):
+                if self._over.wait(started + 0.08 * len(self.sent) - time.monotonic()):
+                    break
+                self._socket.send(message)
+                self.sent.append(message)
+                with suppress(TimeoutError):
+                    self.said.append(json.loads(self._socket.recv(0)))
+            self._socket.send('{"type": "close"}')
+            self.said += map(json.loads, self._socket)
+        except ConnectionClosed:
+            self.was_cut = True
+
+    @property
+    def seconds(self):
+        return 0.08 * len(self.sent)
+
+    def hang_up(self):
+        self._over.set()
+        self.join(60)
+        assert not self.is_alive()
+        return self
+
+    def assert_whole(self):
+        """It was answered up to its end. Its audio has a turn in every 15 s."""
+        assert not self.hang_up().was_cut
+        assert {"error", "ready"}.isdisjoint(message["type"] for message in self.said)
+        assert self.seconds - max([0, *(message["time"] for message in self.said)]) < 15
