@@ -1,5 +1,6 @@
 PYTHON ?= python3.11
 BIN := .venv/bin
+FRAMEWORKS ?= pipecat-ai==1.15.0 livekit-agents==1.8.10
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # HAProxy listens on every interface, so these checks get a network with nothing else in it.
 IN_OWN_NETWORK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
@@ -31,8 +32,15 @@ lint: install
 tools:
 	$(call conda,weed,seaweedfs postgresql)
 
-test: lint tools
+# Pipecat's pins differ from the platform's, so the frameworks get the base package in an environment of their own.
+.venv-frameworks/installed: pyproject.toml
+	$(PYTHON) -m venv .venv-frameworks
+	.venv-frameworks/bin/pip install --quiet --no-compile --editable ".[pipecat,livekit,twilio]" $(FRAMEWORKS) pytest pyarrow
+	touch $@
+
+test: lint tools .venv-frameworks/installed
 	$(BIN)/pytest
+	.venv-frameworks/bin/pytest tests/frameworks
 
 test-all: test
 	$(BIN)/pytest -m slow -rA

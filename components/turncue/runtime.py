@@ -8,16 +8,24 @@ from turncue.errors import TurncueError
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
-_EXTRAS = {
+EXTRAS = {
     "train": ("torch", "transformers", "ray", "deepspeed", "dvc", "mlflow", "pyarrow"),
     "serve": ("ray", "fastapi", "mlflow", "python_multipart", "soundfile"),
     "registry": ("mlflow", "boto3"),
     "synth": ("piper", "ray", "pyarrow"),
+    "plot": ("matplotlib",),
+    "pipecat": ("pipecat", "loguru"),
+    "livekit": ("livekit",),
+    "twilio": ("twilio",),
 }
 
 
+def has_extra(extra: str) -> bool:
+    return all(map(find_spec, EXTRAS[extra]))
+
+
 def require_extra(extra: str, purpose: str) -> None:
-    if not all(map(find_spec, _EXTRAS[extra])):
+    if not has_extra(extra):
         raise TurncueError(f'{purpose} needs the {extra} extra: pip install ".[{extra}]"')
 
 

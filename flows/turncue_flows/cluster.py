@@ -10,7 +10,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
+from itertools import cycle
 from pathlib import Path
 
 from turncue.errors import TurncueError
@@ -32,9 +34,15 @@ def cores() -> int:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(_candidate_ports()))):
+            return port
+
+
+@cache
+def _candidate_ports() -> Iterator[int]:
+    """Below those that the system hands out by itself, any of which may be taken before we bind it."""
+    return cycle(secrets.SystemRandom().sample(range(20_000, 30_000), 10_000))
 
 
 @contextmanager
@@ -47,8 +55,8 @@ def embedded_head(log: Path, dashboard_port: int | None = None, cpus: int = 0) -
     scratch, port = Path(tempfile.mkdtemp(prefix="turncue-")), free_port()
     # Without this file in its home, Ray's head asks cloud metadata addresses where it is, usage reports or not.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
-    environment = {"XDG_CACHE_HOME": str(cache), "HF_HOME": str(cache / "huggingface"), **os.environ} | {
+    caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    environment = {"XDG_CACHE_HOME": str(caches), "HF_HOME": str(caches / "huggingface"), **os.environ} | {
         "HOME": str(scratch),
         "TMPDIR": str(scratch),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_MAIN = ("cutoffs_at_300ms", "cutoffs_at_600ms", "cutoffs", "turns_ended", "mean_wait_s", "noise_accepted")
+from turncue.evaluation.wording import MAIN, value_and_interval
 
 
 def event_line(fields: dict[str, Any]) -> str:
@@ -20,11 +20,7 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def _estimate(name: str, estimate: dict[str, float] | None) -> str:
-    if estimate is None:
-        return "-"
-    scale, places, unit = (1000, 0, "ms") if "_s_" in f"{name}_" else (100, 1, "%")
-    value, low, high = (f"{scale * estimate[key]:.{places}f}" for key in ("value", "low", "high"))
-    return f"{value} {unit} ({low} to {high})"
+    return "{} ({})".format(*value_and_interval(name, estimate)) if estimate else "-"
 
 
 def report_text(report: dict[str, Any]) -> str:
@@ -33,7 +29,7 @@ def report_text(report: dict[str, Any]) -> str:
     for title, found in report.items():
         systems = found["systems"]
         names = dict.fromkeys(
-            name for figures in systems.values() for name in figures if title == "all" or name in _MAIN
+            name for figures in systems.values() for name in figures if title == "all" or name in MAIN
         )
         rows = [
             [name.replace("_s_", "_").removesuffix("_s"), *(_estimate(name, f.get(name)) for f in systems.values())]

@@ -5,6 +5,7 @@ import json
 import os
 import shlex
 import subprocess
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from turncue_flows.serving.settings import ServerSettings
 
 TRAINS = ["--set=training.run=1", "--set=training.schedule=0 2 * * *", "--set=training.data={s3://bucket/calls}"]
 VARIANTS = {
-    "default": [],
+    "plain": [],
     "cpu": [*TRAINS, "--set=serving.settings.capture.to=s3://bucket/calls", "--set=storage.secret=keys"],
     "nvidia": [*TRAINS, "--values=k8s/turncue/values-nvidia.yaml", "--set=serving.workers.accelerator=nvidia"],
     "ascend": [*TRAINS, "--values=k8s/turncue/values-ascend.yaml", "--set=serving.workers.accelerator=ascend"],
@@ -102,7 +103,7 @@ def test_the_api_server_takes_it(helm, kubectl, variant):
             ServerSettings.model_validate(yaml.safe_load(entry["spec"]["serveConfigV2"])["applications"][0]["args"])
         if entry["kind"] == "RayJob":
             words = shlex.split(entry["spec"]["entrypoint"])
-            settings = [value for option, value in zip(words, words[1:], strict=False) if option == "--set"]
+            settings = [value for option, value in pairwise(words) if option == "--set"]
             assert load_recipe(words[2], settings).storage == "s3://bucket"
 
 

@@ -19,7 +19,8 @@ def check(name, *arguments, cwd=ROOT, **options):
 
 
 def test_dockerfiles():
-    assert len(files := list(ROOT.glob("infra/images/*.Dockerfile"))) == 3
+    files = list(ROOT.glob("infra/images/*.Dockerfile"))
+    assert len(files) == 3
     check("hadolint", "--config", "infra/images/hadolint.yaml", *files)
 
 

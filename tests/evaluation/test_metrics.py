@@ -92,6 +92,15 @@ def test_calibration_puts_the_threshold_between_holds_and_ends():
     )
 
 
+@pytest.mark.parametrize(
+    ("least_validity", "turns", "accept"), [(1, 300, 0.9), (0.95, 300, 0.66), (0.5, 300, 0.3), (1, 99, 0.3)]
+)
+def test_noise_is_judged_as_strictly_as_the_weakest_real_turn_allows(least_validity, turns, accept):
+    (weakest := traced(0, 1)).beliefs[MODEL][:, 2] = least_validity
+    dev = [weakest] + [traced(0, 1)] * (turns - 1)
+    assert calibrate(dev, MODEL, {"medium": 0.6}, {"medium": Policy()})["medium"].accept == accept
+
+
 def test_too_few_holds_leave_the_thresholds_alone():
     assert calibrate([traced(0, 1)] * 19, MODEL, {"medium": 0.6}, {"medium": Policy(end=0.77)})["medium"].end == 0.77
 

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
@@ -46,9 +47,8 @@ class Machine:
         self._init = psutil.Process(self._holder.pid).children()[0]
         self.prefix = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid", f"--wdns={disk}"]
         link = f"to{self._init.pid}"
-        _shell(
-            f"ip link add name {link} type veth peer name eth0 netns {self._init.pid}; ip link set {link} master switch up"
-        )
+        _shell(f"ip link add name {link} type veth peer name eth0 netns {self._init.pid}")
+        _shell(f"ip link set {link} master switch up")
         up = f"ip link set lo up; ip address add {self.address}/24 dev eth0; ip link set eth0 up"
         _shell(f"{up}; ip route add default via {HERE}", self.prefix)
         self._started = []
@@ -78,6 +78,9 @@ class Machine:
         return found
 
     def pull_the_plug(self):
+        if self._holder.poll() is None:
+            for session in self.own("ray").glob("session_2*/logs/serve"):
+                shutil.copytree(session, self.log.with_suffix(""))
         self._holder.kill()
         for process in (self._holder, *self._started):
             process.wait()

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import cycle
 
 import numpy as np
-from websockets.exceptions import ConnectionClosed
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from turncue.audio.pcm import to_int16
@@ -54,9 +54,15 @@ class LiveCall(threading.Thread):
 
     def __init__(self, address, audio, query="", **options):
         super().__init__(daemon=True)
-        self._socket = connect(f"ws://{address}/v1/stream?{query}", proxy=None, max_queue=None, **options).__enter__()
         self._messages = [part.tobytes() for part in to_int16(audio[: len(audio) // 1280 * 1280]).reshape(-1, 1280)]
         self._over, self.sent, self.said, self.was_cut = threading.Event(), [], [], False
+        try:
+            self._socket = connect(
+                f"ws://{address}/v1/stream?{query}", proxy=None, max_queue=None, **options
+            ).__enter__()
+        except InvalidStatus as refused:
+            self.is_admitted, self.retry_after = False, refused.response.headers["Retry-After"]
+            return
         self.greeting = json.loads(self._socket.recv())
         self.is_admitted = self.greeting["type"] == "ready"
         self.start() if self.is_admitted else self._socket.close()

@@ -5,6 +5,7 @@ from itertools import product
 
 import numpy as np
 
+from turncue.corpus.schema import Label
 from turncue.evaluation.behaviour import clip_ratios, pooled
 from turncue.evaluation.report import ENOUGH_HOLDS, counts
 from turncue.evaluation.traces import Trace
@@ -16,6 +17,7 @@ _MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4, 0.48, 0.56, 0.64)
 _ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
 _CUTOFFS_PER_SECOND = 0.1
+_ENOUGH_TURNS, _SPARE_ODDS, _STRICTEST_ACCEPT = 300, 10, 0.9
 
 
 def calibrate(
@@ -29,15 +31,23 @@ def calibrate(
     found = counts([turn.clip for turn in turns])
     if found["holds"] < ENOUGH_HOLDS or not found["ends"]:
         return policies
+    accept = {"accept": _accept(turns, model) if len(turns) >= _ENOUGH_TURNS else Policy().accept}
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
             policies[eagerness].model_copy(
-                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet}
+                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet} | accept
             )
             for end, quiet in product(_ENDS, _MIN_SILENCES_S)
         ]
         policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))
     return policies
+
+
+def _accept(turns: Sequence[Trace], model: str) -> float:
+    """As strict with noise as it can be while the least convincing real turn passes with room to spare."""
+    accepted = (turn for turn in turns if turn.clip.label is not Label.NOT_ADDRESSED and turn.endings(model, Policy()))
+    least = min((turn.validity(model) for turn in accepted), default=0)
+    return round(float(np.clip(least / (least + _SPARE_ODDS * (1 - least)), Policy().accept, _STRICTEST_ACCEPT)), 2)
 
 
 def _cost(turns: Sequence[Trace], model: str, policy: Policy, budget_s: float) -> tuple[float, float]:

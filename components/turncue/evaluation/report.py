@@ -64,6 +64,16 @@ def _resampled(
     return figures
 
 
+def frontier(traces: Sequence[Trace], system: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """Mean latencies in rising order, and the fewest cut-offs within each. None without both holds and ends."""
+    pauses = list(_pauses(traces, system))
+    if {pause.is_end for pause in pauses} != {True, False}:
+        return None
+    curve = eot.Curve.of(pauses, np.ones((1, len(traces))), timer=system == TIMER)
+    order = np.argsort(curve.latency_s[0])
+    return curve.latency_s[0, order], np.minimum.accumulate(curve.cutoffs[0, order])
+
+
 def headline(report: Report) -> dict[str, Any]:
     """The overall figures without their intervals: the model's, and under its name each baseline's."""
     values = {

@@ -11,10 +11,13 @@ from turncue.corpus.schema import Row
 from turncue.corpus.sources import find_batches
 from turncue.errors import TurncueError
 from turncue.evaluation.peer import Peer
-from turncue.evaluation.report import MODEL, Report, build_report
-from turncue.evaluation.traces import trace
+from turncue.evaluation.report import MODEL
+from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
-from turncue.streaming.policy import Eagerness
+
+
+def given_rows(paths: Sequence[Path]) -> Iterator[Row]:
+    return (row for batch in find_batches(paths) for row in ingest(batch, DataConfig()) if isinstance(row, Row))
 
 
 def labelled_rows(
@@ -37,9 +40,8 @@ def labelled_rows(
                 on_bad_row(outcome)
 
 
-def score(rows: Iterable[Row], detector: Detector, eagerness: Eagerness, with_peer: bool) -> Report:
-    """The peer is scored only if Pipecat is installed."""
-    traces = list(trace(rows, {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))
-    if not traces:
+def traces_beside_peer(rows: Iterable[Row], detector: Detector, with_peer: bool) -> list[Trace]:
+    """The peer is run only if Pipecat is installed."""
+    if not (traces := list(trace(rows, {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))):
         raise TurncueError("the data has no rows to score")
-    return build_report(traces, {MODEL: detector.manifest.thresholds[eagerness]})
+    return traces

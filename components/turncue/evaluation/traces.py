@@ -66,6 +66,11 @@ class Trace:
         p_end = self.beliefs[model][:, Beliefs._fields.index("p_end")]
         return np.append(0, p_end)[np.searchsorted(step_ends(len(p_end)), times + 1e-9)]
 
+    def validity(self, model: str) -> float:
+        """The most that it was believed to be a turn, from its start until just after its end."""
+        p_accept = self.beliefs[model][:, Beliefs._fields.index("p_accept")]
+        return float(p_accept[within(step_ends(len(p_accept)), [(self.clip.spans[0][0], self.clip.end + 0.5)])].max())
+
     def events(self, model: str, policy: Policy) -> list[Event]:
         """With the agent silent the probes do not depend on the policy, so any policy can be replayed."""
         machine, beliefs = TurnMachine(policy), self.beliefs[model]

@@ -3,7 +3,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 
 import numpy as np
@@ -21,7 +21,7 @@ from turncue.streaming.engine import Engine, OnnxEngine
 from turncue.streaming.events import Beliefs, Event, Frame
 from turncue.streaming.lanes import Lanes
 from turncue.streaming.policy import Eagerness
-from turncue.streaming.stream import Stream
+from turncue.streaming.stream import Stream, check_options
 
 # Each belief is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
 _ANSWERS = {
@@ -74,8 +74,7 @@ class Detector:
         """`encoding` is that of bytes, `offset` starts the clock, and `frames` adds a `Frame` for every step."""
         if eagerness not in self.manifest.thresholds:
             raise TurncueError(f"eagerness must be one of {', '.join(self.manifest.thresholds)}, not {eagerness!r}")
-        if sample_rate != int(sample_rate):
-            raise TurncueError(f"the sample rate must be a whole number, not {sample_rate!r}")
+        check_options(sample_rate, encoding, offset)
         return Stream(self, int(sample_rate), encoding, self.manifest.thresholds[eagerness], offset, frames)
 
     def push_many(self, streams: Sequence[Stream], chunks: Sequence[Chunk]) -> list[list[Event | Frame]]:
@@ -168,3 +167,13 @@ class Detector:
         beliefs = probabilities.take(self._answers, axis=1)
         beliefs[:, _P_END] += beliefs[:, _P_BACKCHANNEL]
         return beliefs
+
+
+_LOADING = threading.Lock()
+_load_once = cache(Detector.load)
+
+
+def bundled_detector() -> Detector:
+    """One copy for the whole process, however many calls begin at once."""
+    with _LOADING:
+        return _load_once()

@@ -5,6 +5,7 @@ EventType = Literal[
     "turn_start", "turn_ending", "turn_resumed", "turn_end", "turn_rejected", "backchannel", "interrupt"
 ]
 Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_addressed"]
+CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
 
 class Beliefs(NamedTuple):
@@ -43,3 +44,10 @@ class Frame:
     def to_dict(self) -> dict[str, Any]:
         beliefs = {name: round(value, 4) for name, value in self.beliefs._asdict().items()}
         return {"type": self.type, "time": self.time, "state": self.state, **beliefs}
+
+
+def from_dict(fields: dict[str, Any]) -> Event | Frame:
+    """Fields that a newer server adds are passed over."""
+    if fields["type"] == "frame":
+        return Frame(fields["time"], fields["state"], Beliefs._make(map(fields.__getitem__, Beliefs._fields)))
+    return Event(*map(fields.get, Event.__match_args__))  # type: ignore[arg-type]

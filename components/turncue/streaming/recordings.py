@@ -31,17 +31,16 @@ def parse_playback(text: str) -> list[Span]:
     return spans
 
 
-def _read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
+def read_pieces(file: BinaryIO, channel: int | None, playback: Sequence[Span]) -> tuple[int, Iterator[Piece]]:
     """The sample rate, and the audio cut wherever playback changes."""
     rate, channels, blocks = read_blocks(file)
     if not is_streamable(rate):
         blocks, rate = at_model_rate(blocks, rate, channels), SAMPLE_RATE
-    edges = np.array([to_samples(edge, rate) for span in merge(playback, 0) for edge in span], np.int64)
-    return rate, _cut((mono(block, channel) for block in blocks), edges)
+    return rate, cut_at((mono(block, channel) for block in blocks), playback, rate)
 
 
-def _cut(blocks: Iterator[Samples], edges: np.ndarray) -> Iterator[Piece]:
-    heard = 0
+def cut_at(blocks: Iterator[Samples], playback: Sequence[Span], rate: int) -> Iterator[Piece]:
+    edges, heard = np.array([to_samples(edge, rate) for span in merge(playback, 0) for edge in span], np.int64), 0
     for block in blocks:
         inside = edges[(edges > heard) & (edges < heard + len(block))] - heard
         for start, end in pairwise([0, *inside, len(block)]):
@@ -59,7 +58,7 @@ def detect_file(
     frames: bool = False,
     max_s: float = np.inf,
 ) -> Iterator[Event | Frame]:
-    rate, pieces = _read_pieces(file, channel, playback)
+    rate, pieces = read_pieces(file, channel, playback)
     with detector.stream(rate, eagerness=eagerness, frames=frames) as stream:
         try:
             for samples, playing in pieces:

@@ -18,16 +18,21 @@ if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
 
 
+def check_options(sample_rate: float, encoding: Encoding, offset: float) -> None:
+    if sample_rate != int(sample_rate):
+        raise TurncueError(f"the sample rate must be a whole number, not {sample_rate!r}")
+    if encoding not in get_args(Encoding):
+        raise TurncueError(f"encoding must be one of {', '.join(get_args(Encoding))}, not {encoding!r}")
+    if not (math.isfinite(offset) and offset >= 0):
+        raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
+
+
 class Stream:
     """Made by `Detector.stream`. Set `playback` while the agent speaks; a change applies from the next sample."""
 
     def __init__(
         self, detector: "Detector", sample_rate: int, encoding: Encoding, policy: Policy, offset: float, frames: bool
     ) -> None:
-        if encoding not in get_args(Encoding):
-            raise TurncueError(f"encoding must be one of {', '.join(get_args(Encoding))}, not {encoding!r}")
-        if not (math.isfinite(offset) and offset >= 0):
-            raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
         self.detector, self.sample_rate, self.playback = detector, sample_rate, False
         self._encoding, self._offset, self._frames = encoding, offset, frames
         self.resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)

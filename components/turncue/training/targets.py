@@ -20,6 +20,7 @@ from turncue.training.timeline import Turn
 
 _EVIDENCE_S = 0.03  # a step answers for the moment this long before its end
 _DECISIVE_S = 1.0  # the start of a pause, where the decision is made
+_BRIEF_HOLD_S = 0.6
 _PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
 _FEEDBACK_WEIGHT = 2.5  # it is far rarer among the rows than in calls
 _CUT_WEIGHT = 0.3  # nobody really pauses so abruptly
@@ -137,8 +138,11 @@ def _teach_completeness(
             # The teacher hears only the start of a pause, so the label takes over as the silence goes on.
             ended = ended + teacher_weight * np.clip((end + 1.2 - times) / 0.8, 0, 1) * (score - ended)
         pause = region & within(times, [(end, resume)])
-        weight = 1 if is_last else _CUT_WEIGHT if index in turn.cut_short else hold_weight
-        answer = {State.SUBMIT: ended, State.LISTEN: 1 - ended}
+        # Real holds are mostly brief, more so than the stretched ones here. Early in a pause they count for more.
+        tilt = np.exp(np.clip(_BRIEF_HOLD_S - (times - end), 0, _BRIEF_HOLD_S))
+        submit, listen = ended / tilt, (1 - ended) * tilt
+        weight = (submit + listen) * (1 if is_last else _CUT_WEIGHT if index in turn.cut_short else hold_weight)
+        answer = {State.SUBMIT: submit / (submit + listen), State.LISTEN: listen / (submit + listen)}
         targets.teach(pause, asked, answer, chance=0.4, weight=weight)
         targets.teach(pause & (times <= end + _DECISIVE_S), asked, answer, chance=1, weight=2 * weight)
 

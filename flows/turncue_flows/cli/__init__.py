@@ -13,6 +13,7 @@ from turncue_flows.privacy import stop_usage_reports
 
 app = typer.Typer(
     help="A streaming turn detector for voice agents, and the platform that retrains and ships it.",
+    epilog="Start with: turncue detect call.wav, or turncue serve for a page to speak to.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

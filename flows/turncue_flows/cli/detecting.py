@@ -15,41 +15,51 @@ from turncue_flows.workdir import Workdir
 app = typer.Typer()
 
 
-@app.command(epilog="Example: turncue detect call.wav --channel 0 --playback 0-3.5,8-9")
+@app.command(epilog="Example: turncue detect call.wav --channel 0 --playback 0-3.5,8-9 --plot call.png")
 def detect(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE", readable=False)],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", readable=False, help="Or - for raw audio on a pipe.")],
     model: ModelOption = None,
+    url: Annotated[str | None, typer.Option(help="Use this server, as in ws://HOST:8000.")] = None,
     as_json: JsonOption = False,
     frames: Annotated[bool, typer.Option("--frames", help="Add the probabilities of every 80 ms step.")] = False,
     playback: Annotated[str, typer.Option(metavar="SPANS", help="When the agent speaks, in seconds.")] = "",
     eagerness: EagernessOption = "medium",
     channel: Annotated[int | None, typer.Option(min=0, help="Hear one channel, from 0, not their mix.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For Audacity (.txt) or Praat (.TextGrid).")
+    ] = None,
+    sample_rate: Annotated[int, typer.Option("--sample-rate", "--rate", help="Of raw audio.")] = 16000,
+    encoding: Annotated[Literal["pcm16", "mulaw", "float32"], typer.Option(help="Of raw audio.")] = "pcm16",
     workdir: WorkdirOption = None,
 ) -> None:
     """Print the turn events of recordings."""
-    from turncue.audio.files import open_file
-    from turncue.streaming.detector import Detector
-    from turncue.streaming.recordings import detect_file, parse_playback
+    from turncue.streaming.recordings import parse_playback
+    from turncue_flows.cli.recordings import STANDARD_INPUT, Exports, Hearing, source_of
 
     Workdir.choose(workdir)
-    spans, detector, failed = parse_playback(playback), Detector.load(model), False
+    hearing = Hearing(source_of(model, url), eagerness, channel, parse_playback(playback), (sample_rate, encoding))
+    (exports := Exports(plot, labels)).check(files)
+    failed = False
     for path in files:
         try:
-            with open_file(path) as file:
-                for output in detect_file(
-                    detector, file, channel=channel, playback=spans, eagerness=eagerness, frames=frames
-                ):
+            kept = []
+            for output in hearing.outputs(path, frames or bool(plot)):
+                kept += [output] * bool(plot or labels)
+                if frames or output.type != "frame":
                     fields = output.to_dict()
-                    print(
+                    line = (
                         json.dumps(fields | {"file": str(path)}) if as_json else f"{path} {tables.event_line(fields)}"
                     )
+                    print(line, flush=path == STANDARD_INPUT)
+            exports.write(path, kept, hearing)
         except TurncueError as error:
             failed = True
             console.say(f"turncue: {path}: {error}")
     raise typer.Exit(failed)
 
 
-@app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger")
+@app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger --report report.html")
 def evaluate(
     data: Annotated[list[str], typer.Argument(metavar="DATA", help="Anything that `run --data` takes.")],
     model: ModelOption = None,
@@ -58,12 +68,15 @@ def evaluate(
     ] = None,
     eagerness: EagernessOption = "medium",
     smart_turn: Annotated[bool, typer.Option(help="It takes most of the time.")] = True,
+    page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Also write an HTML report.")] = None,
+    clips: Annotated[int, typer.Option(min=0, max=200, help="Mistakes whose audio goes into it.")] = 12,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn."""
     require_extra("train", "turncue eval")
-    from turncue.evaluation.scoring import labelled_rows, score
+    from turncue.evaluation.report import MODEL, build_report
+    from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_peer
     from turncue.streaming.detector import Detector
     from turncue_flows.mirror import Mirror
 
@@ -71,11 +84,17 @@ def evaluate(
     with console.progress("eval") as advance:
         paths = [mirror.local_data(location) for location in data]
         rows = labelled_rows(paths, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
-        report = score(rows, detector, eagerness, smart_turn)
+        traces = traces_beside_peer(rows, detector, smart_turn)
+    report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
     print(json.dumps(report) if as_json else tables.report_text(report))
+    if page:
+        from turncue.pictures.report_page import report_page
+
+        page.parent.mkdir(parents=True, exist_ok=True)
+        page.write_text(report_page(detector.manifest.name, report, traces, policy, given_rows(paths), clips), "utf-8")
 
 
-@app.command()
+@app.command(epilog="Example: turncue bench --load")
 def bench(
     model: ModelOption = None,
     seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,

@@ -44,7 +44,7 @@ def serve(
     )
     settings = validated(ServerSettings, with_overrides(chosen, overrides or []))
     with serving(settings, host, port, Workdir.choose(workdir), ingress) as name:
-        print(f"Serving {name} at ws://{host}:{port}/v1/stream", flush=True)
+        print(f"Serving {name} at ws://{host}:{port}/v1/stream; try it at http://{host}:{port}/", flush=True)
         threading.Event().wait()
 
 
@@ -80,7 +80,7 @@ def deploy(
     raise typer.Exit(shipment.result in ("refused", "busy"))
 
 
-@app.command()
+@app.command(epilog="Example: turncue status --json")
 def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     """Show the champion, its servers, and the evidence of the rollout that is under way."""
     from turncue_flows import registry
@@ -91,7 +91,7 @@ def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     print(json.dumps(found) if as_json else tables.status_text(found))
 
 
-@app.command()
+@app.command(epilog="Example: MLFLOW_TRACKING_URI=http://localhost:5000 turncue rollback")
 def rollback(workdir: WorkdirOption = None) -> None:
     """End the rollout that is under way, or else go back to the champion before this one."""
     from turncue_flows import registry
@@ -115,3 +115,23 @@ def restore(
     entry = registry.find_version(registry.connect(Workdir.choose(workdir)), model)
     versioning.restore(entry.tags, folder, storage)
     print(f"data {entry.tags['data_hash']} of version {entry.version} is in {folder}")
+
+
+@app.command(epilog="Example: turncue doctor --storage s3://bucket/turncue")
+def doctor(
+    model: ModelOption = None,
+    storage: Annotated[str | None, typer.Option(metavar="URI", help="An S3 remote to check.")] = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Check the extras, the model, devices, cluster, storage and registry."""
+    from turncue_flows.doctor import examine
+
+    findings = []
+    for finding in examine(model, storage, Workdir.choose(workdir)):
+        findings.append(finding._asdict())
+        if not as_json:
+            print(f"{finding.subject:<9} {finding.state:<7} {finding.detail}", flush=True)
+    if as_json:
+        print(json.dumps(findings))
+    raise typer.Exit(any(finding["state"] == "failed" for finding in findings))

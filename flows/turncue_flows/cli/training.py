@@ -40,10 +40,10 @@ def run(
     if as_json:
         print(json.dumps(result))
     elif "bundle" in result:
-        print(f"Try it: turncue detect FILE --model {result['bundle']}")
+        print(f"Report: {result['page']}\nTry it: turncue detect FILE --model {result['bundle']}")
 
 
-@app.command()
+@app.command(epilog="Example: turncue recipes")
 def recipes() -> None:
     """List the built-in recipes."""
     require_extra("train", "turncue recipes")
@@ -53,7 +53,7 @@ def recipes() -> None:
         print(f"{name:<27} {load_recipe(name).description}")
 
 
-@app.command()
+@app.command(epilog="Example: turncue demo --workdir demo/")
 def demo(workdir: WorkdirOption = None) -> None:
     """Run every stage on the sample corpus, serve the result, and stream a turn through it."""
     for extra in ("train", "serve"):

@@ -32,10 +32,10 @@ train:
   epochs: 0.9
   # At full weight, synthetic pauses cost real speakers more cut-offs.
   pause_weights:
-    synthetic-*-abandoned: 3
-    synthetic-*-dictation: 1.5
-    synthetic-*-halting: 0.1
-    synthetic-*: 0.3
+    synthetic-kokoro-dictation: 1
+    synthetic-*-abandoned: 1
+    synthetic-kokoro-request: 0.3
+    synthetic-*: 0.1
     wake_words: 0.2
   batch_size: 4
   learning_rate: 6.0e-4

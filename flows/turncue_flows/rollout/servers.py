@@ -5,6 +5,7 @@ from typing import Any
 
 from turncue_flows import registry
 
+NAME_VARIABLE = "TURNCUE_SERVER_NAME"
 BEAT_S = 20
 _SILENT_S = 300
 _TAG = "serving."

@@ -2,9 +2,11 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse
+from fastapi.responses import FileResponse, JSONResponse
+from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
@@ -18,7 +20,8 @@ from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.serving.streams import Streams
 from turncue_flows.serving.uploads import Uploads
 
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(protocol.RETRY_AFTER_S)}}
+_PAGE = Path(__file__).with_name("page")
+_PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
 def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
@@ -33,6 +36,12 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
     # FastAPI's documentation pages load scripts from another host.
     app = FastAPI(title="turncue", docs_url=None, redoc_url=None, openapi_url=None, lifespan=loaded)
     app.websocket("/v1/stream")(Streams(models, settings, metrics).serve)
+
+    @app.get("/")
+    async def page() -> Response:
+        return FileResponse(_PAGE / "index.html", headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    app.mount("/page", StaticFiles(directory=_PAGE))
 
     @app.get("/healthz")
     async def health() -> dict[str, str]:
@@ -56,7 +65,7 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
         else:
             status, counter = getattr(error, "status_code", 400), metrics.client_errors.labels(models.champion.name)
         counter.inc()
-        return JSONResponse(protocol.error_message(error), status, _HEADERS.get(status))
+        return JSONResponse(protocol.error_message(error), status, protocol.HEADERS.get(status))
 
     for kind in (protocol.Refusal, ModelFailure, TurncueError, ValidationError, HTTPException):
         app.add_exception_handler(kind, explain)

@@ -7,11 +7,13 @@ from turncue.device import DEVICES
 from turncue_flows import cluster, workdir
 from turncue_flows.overrides import validated
 from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.rollout import servers
+from turncue_flows.serving import ray_patches
 from turncue_flows.serving.coordinator import Coordinator
 from turncue_flows.serving.settings import ServerSettings
 
 NAME = "turncue"
-_PASSED_ON = (workdir.VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
+_PASSED_ON = (workdir.VARIABLE, servers.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 _QUIET = {"enable_access_log": False}
 
 
@@ -76,9 +78,6 @@ class _Replica:
 
 def _prepare_process() -> None:
     stop_usage_reports()
+    ray_patches.keep_sockets_while_draining()
     if cluster.is_embedded():
-        # Once it is built, a replica opens a gRPC port on every interface, and Ray has no setting for that.
-        from ray.serve._private import replica
-
-        bind = replica.add_port_to_grpc_server
-        replica.add_port_to_grpc_server = lambda server, _address: bind(server, "127.0.0.1:0")
+        ray_patches.keep_grpc_on_loopback()

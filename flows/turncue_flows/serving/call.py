@@ -105,9 +105,7 @@ class Call:
                     self._metrics.count_event(model, output)
                     self._metrics.cutoffs.labels(model).inc(was_cut_off)
             if answers:
-                self.outbox.put_nowait(output.to_dict())
-        if self.outbox.qsize() > protocol.MAX_UNREAD:
-            self.end(protocol.CLIENT_FAULT, f"{protocol.MAX_UNREAD:,} messages from the server are unread")
+                self._say(output.to_dict())
 
     def fail(self, listener: Listener) -> None:
         listener.failed = True
@@ -132,14 +130,21 @@ class Call:
     def _obey(self, text: str) -> None:
         if len(text) > protocol.MAX_COMMAND_CHARACTERS:
             raise TurncueError("a text message is a short command; send audio as binary messages")
-        if isinstance(command := _commands().validate_json(text), protocol.Playback):
-            for listener in self.listeners:
-                listener.stream.playback = command.active
-            return
-        self.deliver(self.answering, self.answering.stream.close())
-        self.end(protocol.DONE)
+        match command := _commands().validate_json(text):
+            case protocol.Playback():
+                for listener in self.listeners:
+                    listener.stream.playback = command.active
+            case protocol.Mark():
+                self._say(command.model_dump())
+            case protocol.Close():
+                self.deliver(self.answering, self.answering.stream.close())
+                self.end(protocol.DONE)
+
+    def _say(self, message: dict[str, Any]) -> None:
+        self.outbox.put_nowait(message)
+        if self.outbox.qsize() > protocol.MAX_UNREAD:
+            self.end(protocol.CLIENT_FAULT, f"{protocol.MAX_UNREAD:,} messages from the server are unread")
 
     def _say_error(self, error: Exception | str, is_clients: bool) -> None:
         self._metrics.client_errors.labels(self.answering.model.name).inc(is_clients)
-        self.outbox.put_nowait(protocol.error_message(error))
-        self.deliver(self.answering, [])
+        self._say(protocol.error_message(error))

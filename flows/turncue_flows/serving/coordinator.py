@@ -16,7 +16,7 @@ from turncue_flows.serving.settings import ServerSettings
 
 _POLL_S, _RETENTION_EVERY_S = 2, 3600
 _REPLICA_GONE_S = 10
-_PIECE_BYTES = 16 * 2**20
+_PIECE_BYTES = 3 * 2**20  # on a cluster, deployments may talk over gRPC, whose limit is 4 MB
 
 
 def _patiently(ref: str) -> Follower:
@@ -64,15 +64,12 @@ class Coordinator:
             file.seek(offset)
             return file.read(_PIECE_BYTES)
 
-    async def stop(self) -> None:
-        self._stopped.set()
-        self._polling.join(_POLL_S)
-        self._follower.stop()
-
-    async def __del__(self) -> None:
+    def __del__(self) -> None:
         """Ray Serve calls this when it retires the process."""
         if hasattr(self, "_polling"):
-            await self.stop()
+            self._stopped.set()
+            self._polling.join(_POLL_S)
+            self._follower.stop()
 
     def _every(self, seconds: float, work: Callable[[], None]) -> threading.Thread:
         stopped = self._stopped

@@ -1,6 +1,7 @@
 """Keeps a server's plan in step with the registry, and carries its rollout forward."""
 
 import logging
+import os
 import shutil
 import tempfile
 import threading
@@ -31,7 +32,8 @@ class Follower:
     """Only an alias is followed, and only the champion has canaries. Any other model is read once."""
 
     def __init__(self, ref: str) -> None:
-        self._ref, self._server = ref, uuid.uuid4().hex[:8]
+        self._ref, self._reporter = ref, uuid.uuid4().hex[:8]
+        self._server = os.environ.get(servers.NAME_VARIABLE, self._reporter)
         self._scratch = tempfile.TemporaryDirectory(prefix="turncue-")
         self._evidence: defaultdict[tuple[str, int], StepEvidence] = defaultdict(StepEvidence)
         self._lock = threading.Lock()
@@ -103,7 +105,7 @@ class Follower:
                 del self._evidence[key]
             seen = {key: evidence.model_copy(deep=True) for key, evidence in self._evidence.items()}
         for (rollout_id, step), evidence in seen.items():
-            state.report(self._client, rollout_id, step, self._server, evidence)
+            state.report(self._client, rollout_id, step, self._reporter, evidence)
         if not rollout or not (rollout := state.carry_on(self._client)):
             return None
         try:

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import socket
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Literal
 
 from turncue import TurncueError, bundle
 from turncue_flows import cluster, registry, s3
+from turncue_flows.rollout import servers
 from turncue_flows.serving import application
 from turncue_flows.serving.capture import delete_expired
 from turncue_flows.serving.settings import ServerSettings
@@ -43,6 +45,9 @@ def serving(
     _check_free(host, port)
     workdir.create()
     with ExitStack() as stack:
+        if settings.model.startswith("models:"):
+            os.environ[servers.NAME_VARIABLE] = server = uuid.uuid4().hex[:8]
+            stack.callback(_withdraw, workdir, server)
         if ingress != "proxy":
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="turncue-"))
             os.environ |= _direct(port) if ingress == "direct" else _haproxy(folder, settings.drain_s)
@@ -58,19 +63,15 @@ def serving(
             raise TurncueError(
                 f"{model} did not start: {str(error).strip().splitlines()[-1]} (see {workdir.log})"
             ) from None
-        if "RAY_ADDRESS" not in os.environ:
-            # Stopping Ray gives the coordinator no time to take its name out of the registry.
-            stack.callback(_stop_following)
-        else:
+        if "RAY_ADDRESS" in os.environ:
             stack.callback(serve.delete, application.NAME)
         yield model
 
 
-def _stop_following() -> None:
-    from ray import serve
-
-    with suppress(Exception):
-        serve.get_deployment_handle("coordinator", application.NAME).stop.remote().result(timeout_s=5)
+def _withdraw(workdir: Workdir, server: str) -> None:
+    """Stopping Ray gives the coordinator no time to take the server's name out of the registry."""
+    with suppress(TurncueError), registry.errors_about("MLflow"):
+        servers.withdraw(registry.connect(workdir), server)
 
 
 def _check_ingress(ingress: Ingress, is_own: bool, host: str, settings: ServerSettings) -> None:
@@ -137,6 +138,8 @@ def _haproxy(folder: str, drain_s: int) -> dict[str, str]:
     own = {name: f"{folder}/{file}" for name, file in _HAPROXY_FILES.items()} | {"SERVER_STATE_BASE": folder}
     # A reload, which any change of replicas causes, would otherwise cut every call two minutes later.
     own |= {"HARD_STOP_AFTER_S": str(drain_s), "NBTHREAD": str(max(1, cluster.cores() // 4))}
+    # A new HAProxy cannot count the old one's calls, so it takes turns among replicas and moves on from a full one.
+    own |= {"BALANCE_ALGORITHM": "roundrobin", "RETRY_ON": "conn-failure 503", "RETRIES": "8"}
     switches = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}
     # Ray's gRPC between deployments names a replica's address, which here is on loopback.
     switches |= {"RAY_SERVE_USE_GRPC_BY_DEFAULT": "0"}

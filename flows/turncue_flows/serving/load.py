@@ -3,19 +3,18 @@
 import asyncio
 import json
 import math
-import os
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import numpy as np
-from websockets.asyncio.client import ClientConnection, connect
+from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
 from turncue.clock import to_samples
 from turncue.errors import TurncueError
-from turncue_flows.serving.settings import TOKEN_VARIABLE
+from turncue.live.connection import Busy, Server
 
 TARGET_S = 0.1
 _PHASE_S = 0.005  # streams' messages fall due this far apart
@@ -44,13 +43,11 @@ async def trial(url: str, audio: np.ndarray, message_s: float, tried: int, secon
     phases, waits = max(1, round(message_s / _PHASE_S)), list[float]()
     async with AsyncExitStack() as stack:
         try:
-            sockets = [await stack.enter_async_context(_connect(url)) for _ in range(tried)]
-            greetings = [json.loads(await socket.recv()) for socket in sockets]
+            sockets = [socket for _ in range(tried) if (socket := await _admitted(url, stack))]
         except (OSError, WebSocketException) as error:
             raise TurncueError(f"{url}: cannot open {tried} streams ({error})") from None
-        sockets = [socket for socket, greeting in zip(sockets, greetings, strict=True) if greeting["type"] == "ready"]
         if not (streams := len(sockets)):
-            raise TurncueError(f"{url}: {greetings[0]['message']}")
+            return 0, math.inf
         started = time.perf_counter() + 0.1
 
         def due(stream: int, message: int) -> float:
@@ -76,9 +73,8 @@ async def trial(url: str, audio: np.ndarray, message_s: float, tried: int, secon
     return streams, math.inf if dropped or not waits else float(np.percentile(waits, 99))
 
 
-def _connect(url: str) -> connect:
-    # Audio does not compress, and trying costs both ends more than the model does.
-    headers = (
-        {"Authorization": f"Bearer {token}"} if (token := os.environ.get(TOKEN_VARIABLE, "").split(",")[0]) else {}
-    )
-    return connect(url, additional_headers=headers, compression=None, proxy=None, max_queue=None, ping_interval=None)
+async def _admitted(url: str, stack: AsyncExitStack) -> ClientConnection | None:
+    try:
+        return await stack.enter_async_context(Server.at(url).connected({}))
+    except Busy:
+        return None

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, StrictBool, ValidationError
+from pydantic import Field, NonNegativeInt, StrictBool, StrictInt, StrictStr, ValidationError
 
 from turncue.audio.pcm import Encoding
 from turncue.clock import SAMPLE_RATE
@@ -18,6 +18,7 @@ MAX_UNREAD = 10_000
 MAX_UPLOAD_BYTES, MAX_UPLOAD_S = 1024 * 2**20, 12 * 3600
 UPLOADS_AT_ONCE, UPLOADS_WAITING = 2, 14
 RETRY_AFTER_S = 5
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
 
 # WebSocket close codes
 DONE, CLIENT_FAULT, SERVER_FAULT, TRY_LATER = 1000, 1008, 1011, 1013
@@ -48,7 +49,14 @@ class Close(Config):
     type: Literal["close"]
 
 
-Command = Annotated[Playback | Close, Field(discriminator="type")]
+class Mark(Config):
+    """It comes back once all audio before it has been decided."""
+
+    type: Literal["mark"]
+    id: StrictInt | StrictStr
+
+
+Command = Annotated[Playback | Mark | Close, Field(discriminator="type")]
 
 
 class Refusal(Exception):

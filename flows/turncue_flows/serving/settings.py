@@ -10,8 +10,7 @@ from turncue.bundle import BUNDLED
 from turncue.config import Config
 from turncue.device import DeviceName
 from turncue.errors import TurncueError
-
-TOKEN_VARIABLE = "TURNCUE_TOKEN"
+from turncue.live.connection import TOKEN_VARIABLE
 
 
 class CaptureSettings(Config):

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from fastapi import WebSocket, WebSocketDisconnect
+from fastapi.responses import JSONResponse
 from pydantic import ValidationError
 
 from turncue import TurncueError
@@ -33,23 +35,33 @@ class Streams:
         self._unstored: set[Recorder] = set()
 
     async def serve(self, socket: WebSocket) -> None:
-        await socket.accept(access.SUBPROTOCOL if access.SUBPROTOCOL in socket.scope.get("subprotocols", []) else None)
+        subprotocol = access.SUBPROTOCOL if access.SUBPROTOCOL in socket.scope.get("subprotocols", []) else None
         try:
             call = self._admit(socket)
         except (protocol.Refusal, TurncueError, ValidationError) as error:
-            reason = error.reason if isinstance(error, protocol.Refusal) else "options"
-            self._metrics.refusals.labels(reason).inc()
             with suppress(WebSocketDisconnect):
-                await socket.send_json(protocol.error_message(error))
-                await socket.close(protocol.TRY_LATER if reason == "full" else protocol.CLIENT_FAULT)
+                await self._refuse(socket, subprotocol, error)
             return
-        tasks = [asyncio.create_task(work(socket, call)) for work in (self._read, self._write, self._watch)]
+        tasks: list[asyncio.Task[None]] = []
         try:
+            await socket.accept(subprotocol)
+            tasks += [asyncio.create_task(work(socket, call)) for work in (self._read, self._write, self._watch)]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._end(call, protocol.DONE)
             for task in tasks:
                 task.cancel()
+
+    async def _refuse(self, socket: WebSocket, subprotocol: str | None, error: Exception) -> None:
+        reason = error.reason if isinstance(error, protocol.Refusal) else "options"
+        self._metrics.refusals.labels(reason).inc()
+        if reason == "full" and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+            # HAProxy tries another replica after a refused handshake, and not after one that was accepted.
+            await socket.send_denial_response(JSONResponse(protocol.error_message(error), 503, protocol.HEADERS[503]))
+            return
+        await socket.accept(subprotocol)
+        await socket.send_json(protocol.error_message(error))
+        await socket.close(protocol.TRY_LATER if reason == "full" else protocol.CLIENT_FAULT)
 
     def _admit(self, socket: WebSocket) -> Call:
         access.check_access(socket, settings := self._settings)

@@ -19,7 +19,7 @@ from turncue_flows.stages.base import Context, Stage, Summary, write_json
 from turncue_flows.stages.corpus import DATASET
 from turncue_flows.stages.training import NAMES, lineage_of
 
-BUNDLE, REPORT = "bundle", "report.json"
+BUNDLE, REPORT, PAGE = "bundle", "report.json", "report.html"
 
 
 def _export(context: Context) -> Summary:
@@ -86,6 +86,13 @@ def _evaluate(context: Context) -> Summary:
     }
     final = shutil.copytree(exported, context.folder / BUNDLE, dirs_exist_ok=True)
     read_manifest(exported).model_copy(update=described).write(final)
+    from turncue.pictures.report_page import report_page
+
+    rows = (row for shard in sorted(run.dataset.glob("test-*.parquet")) for row in read_rows(shard))
+    page = report_page(
+        read_manifest(final).name, report, traces["test"], thresholds["medium"], rows, config.report_clips
+    )
+    (context.folder / PAGE).write_text(page, "utf-8")
     return {"metrics": metrics}
 
 

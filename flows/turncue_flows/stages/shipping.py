@@ -12,7 +12,7 @@ from turncue_flows import console, registration, registry, versioning
 from turncue_flows.rollout import shipping
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
 from turncue_flows.stages.corpus import POINTER
-from turncue_flows.stages.release import BUNDLE, REPORT, traces_of
+from turncue_flows.stages.release import BUNDLE, PAGE, REPORT, traces_of
 from turncue_flows.stages.training import NAMES
 from turncue_flows.tracking import CURVE, Curve
 
@@ -24,7 +24,7 @@ def register(run: "Run") -> tuple[Any, dict[str, Any]]:
     """The model version, and what the run has to say about it."""
     evaluated = run.results["evaluate"]
     folder, report, metrics = evaluated.folder / BUNDLE, evaluated.folder / REPORT, evaluated.summary["metrics"]
-    run.mirror.pull(folder, report)
+    run.mirror.pull(folder, report, report.with_name(PAGE))
     failures = gate_failures(metrics, run.recipe.gate)
     identity = fingerprint([bundle.digest(folder / bundle.MANIFEST), run.recipe.gate])
     known = registration.known_version(run.tracker.client, identity)
@@ -37,6 +37,7 @@ def register(run: "Run") -> tuple[Any, dict[str, Any]]:
         "gate_failures": failures,
         "data_hash": run.results["version"].key,
         "report": str(report),
+        "page": str(report.with_name(PAGE)),
     }
 
 
@@ -48,7 +49,7 @@ def _create_version(run: "Run", folder: Path, report: Path, identity: str, failu
     texts = {
         "recipe.yaml": yaml.safe_dump(run.recipe.as_file(), sort_keys=False),
         POINTER: pointer.read_text("utf-8"),
-        REPORT: report.read_text("utf-8"),
+        **{name: report.with_name(name).read_text("utf-8") for name in (REPORT, PAGE)},
     }
     tags = {
         "gate": "failed" if failures else "passed",

@@ -6,6 +6,10 @@ env:
   - {name: RAY_SERVE_HAPROXY_NBTHREAD, value: "1"}
   # Any change of replicas reloads HAProxy, which by default cuts its calls two minutes later.
   - {name: RAY_SERVE_HAPROXY_HARD_STOP_AFTER_S, value: "{{ int $settings.drain_s }}"}
+  # No HAProxy can count the others' calls, so each takes turns among replicas and moves on from a full one.
+  - {name: RAY_SERVE_HAPROXY_BALANCE_ALGORITHM, value: roundrobin}
+  - {name: RAY_SERVE_HAPROXY_RETRY_ON, value: conn-failure 503}
+  - {name: RAY_SERVE_HAPROXY_RETRIES, value: "8"}
   - {name: RAY_worker_niceness, value: "0"}
   {{- with .Values.serving.tokenSecret }}
   - name: TURNCUE_TOKEN

@@ -1,0 +1,1 @@
+"""turncue inside other frameworks. Each module needs its own framework, and only that one."""

@@ -1,0 +1,1 @@
+"""Streams for asyncio, on a model in this process or on a server."""

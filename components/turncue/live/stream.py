@@ -1,0 +1,261 @@
+"""A stream that never blocks the event loop, and that outlives the loss of its server."""
+
+import asyncio
+import json
+import logging
+import random
+import time
+from collections import deque
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import WebSocketException
+
+from turncue.audio.pcm import Chunk, Encoding, decode_chunk, to_int16
+from turncue.audio.resample import resampler_for
+from turncue.clock import SAMPLE_RATE, STEP_S
+from turncue.errors import TurncueError
+from turncue.live.connection import Busy, Server
+from turncue.live.continuity import Continuity
+from turncue.streaming.detector import Detector, bundled_detector
+from turncue.streaming.events import Event, Frame, from_dict
+from turncue.streaming.policy import Eagerness
+from turncue.streaming.stream import check_options
+
+log = logging.getLogger("turncue")
+_MARK_EVERY_STEPS = 25
+_MAX_UNANSWERED_STEPS = 500  # keeps a long recording within the server's limit on a backlog
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 2
+
+Outputs = list[Event | Frame]
+
+
+class AsyncStream:
+    """Either `await push(chunk)` for each chunk's events, or `feed` it from one task and `async for` in another.
+
+    `source` is a model, a server, or None for the bundled model. A server that stays away for `patience_s` raises a
+    TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model.
+    """
+
+    def __init__(
+        self,
+        source: Detector | Server | None = None,
+        sample_rate: int = SAMPLE_RATE,
+        *,
+        eagerness: Eagerness = "medium",
+        encoding: Encoding = "pcm16",
+        offset: float = 0.0,
+        frames: bool = False,
+        patience_s: float = 30,
+        fall_back: bool = False,
+    ) -> None:
+        check_options(sample_rate, encoding, offset)
+        self.sample_rate, self.playback = int(sample_rate), False
+        self._source, self._encoding, self._offset = source, encoding, offset
+        self._options: dict[str, Any] = {"sample_rate": self.sample_rate, "eagerness": eagerness, "frames": frames}
+        self._patience_s, self._fall_back = patience_s, fall_back
+        self._step_samples = resampler_for(self.sample_rate).step_samples
+        # Each step's audio and playback, from step `_first` on. It is kept for as long as a new session would need it.
+        self._steps: deque[tuple[np.ndarray, bool]] = deque()
+        self._first = self._answered = self._awaited = 0
+        self._rest, self._partial_sample = np.zeros(0, np.float32), b""
+        self._continuity, self._outputs = Continuity(offset), deque[Event | Frame]()
+        self._changed, self._is_closed = asyncio.Event(), False
+        self._running: asyncio.Task[None] | None = None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.abandon()
+
+    @property
+    def seconds(self) -> float:
+        """The stream's clock at the last sample fed."""
+        return self._time_of(self._fed) + len(self._rest) / self.sample_rate
+
+    def feed(self, chunk: Chunk) -> None:
+        if self._is_closed:
+            raise TurncueError("this stream is closed")
+        if self._start().done():
+            self._start().result()
+        samples, self._partial_sample = decode_chunk(chunk, self._encoding, self._partial_sample)
+        samples = np.concatenate([self._rest, samples])
+        whole = len(samples) - len(samples) % self._step_samples
+        self._rest = samples[whole:].copy()
+        if whole:
+            self._steps.extend((step, self.playback) for step in samples[:whole].reshape(-1, self._step_samples))
+            self._tell()
+
+    async def push(self, chunk: Chunk) -> Outputs:
+        self.feed(chunk)
+        self._awaited = self._fed
+        self._tell()
+        while self._answered < self._awaited and await self._news():
+            pass
+        return self._taken()
+
+    async def close(self) -> Outputs:
+        """Ends any open turn, and returns the events that nobody has taken."""
+        self._is_closed = True
+        self._tell()
+        while self._running and await self._news():
+            pass
+        return self._taken()
+
+    def abandon(self) -> None:
+        self._is_closed = True
+        if self._running:
+            self._running.cancel()
+
+    async def __aiter__(self) -> AsyncIterator[Event | Frame]:
+        while self._outputs or await self._news():
+            while self._outputs:
+                yield self._outputs.popleft()
+
+    @property
+    def _fed(self) -> int:
+        return self._first + len(self._steps)
+
+    def _time_of(self, step: int) -> float:
+        return round(self._offset + step * STEP_S, 6)
+
+    def _start(self) -> asyncio.Task[None]:
+        if self._running is None:
+            self._running = asyncio.create_task(self._run())
+            self._running.add_done_callback(lambda _: self._tell())
+        return self._running
+
+    def _tell(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    async def _news(self) -> bool:
+        """Waits for anything to change. False once nothing more can."""
+        if (running := self._start()).done():
+            return not running.cancelled() and bool(running.result())
+        await self._changed.wait()
+        return True
+
+    def _taken(self) -> Outputs:
+        outputs, self._outputs = list(self._outputs), deque()
+        return outputs
+
+    def _begin_session(self) -> tuple[int, dict[str, Any]]:
+        self._continuity.begin_session()
+        self._forget()
+        return self._first, self._options | {"offset": self._time_of(self._first)}
+
+    def _forget(self) -> None:
+        while self._steps and self._time_of(self._first) < self._continuity.resume_at - 1e-6:
+            self._steps.popleft()
+            self._first += 1
+
+    def _heard(self, outputs: Outputs, step: int | None = None) -> None:
+        for output in outputs:
+            self._outputs.extend(self._continuity.take(output))
+        if step is not None:
+            self._outputs.extend(self._continuity.reached(self._time_of(step)))
+            self._answered = max(self._answered, step)
+            self._forget()
+        self._tell()
+
+    def _from(self, step: int, most: int) -> list[tuple[np.ndarray, bool]]:
+        return list(islice(self._steps, step - self._first, step - self._first + most))
+
+    async def _run(self) -> None:
+        source = self._source
+        if isinstance(source, Server):
+            try:
+                return await self._run_remotely(source)
+            except TurncueError as error:
+                if not self._fall_back:
+                    raise
+                log.warning("this call goes on with the bundled model: %s", error)
+        return await self._run_locally(
+            source if isinstance(source, Detector) else await asyncio.to_thread(bundled_detector)
+        )
+
+    async def _run_locally(self, detector: Detector) -> None:
+        sent, options = self._begin_session()
+        # If this is cancelled, a step may still be running, so the stream is left for the collector to release.
+        stream = detector.stream(**options)
+
+        def run(steps: list[tuple[np.ndarray, bool]]) -> Outputs:
+            outputs: Outputs = []
+            for samples, stream.playback in steps:
+                outputs += stream.push(samples)
+            return outputs
+
+        while sent < self._fed or not self._is_closed:
+            if steps := self._from(sent, _MARK_EVERY_STEPS):
+                self._heard(await asyncio.to_thread(run, steps), sent := sent + len(steps))
+            else:
+                await self._changed.wait()
+        self._heard(run([(self._rest, self.playback)]) + stream.close(), sent)
+
+    async def _run_remotely(self, server: Server) -> None:
+        delay_s, away_since = _FIRST_RETRY_S, time.monotonic()
+        while True:
+            answered, connected_at = self._answered, None
+            sent, options = self._begin_session()
+            try:
+                async with asyncio.timeout(max(0.5, away_since + self._patience_s - time.monotonic())) as patience:
+                    async with server.connected(options) as socket:
+                        patience.reschedule(None)
+                        connected_at = time.monotonic()
+                        return await self._converse(socket, sent)
+            except (OSError, WebSocketException) as error:
+                if self._answered > answered or (connected_at and time.monotonic() - connected_at > self._patience_s):
+                    delay_s, away_since = _FIRST_RETRY_S, time.monotonic()
+                wait_s = error.retry_after_s if isinstance(error, Busy) else delay_s * random.uniform(0.5, 1)
+                if time.monotonic() + wait_s > away_since + self._patience_s:
+                    raise TurncueError(f"{server.url}: {str(error) or 'no answer'}") from None
+            await asyncio.sleep(wait_s)
+            delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
+
+    async def _converse(self, socket: ClientConnection, sent: int) -> None:
+        sending, last_error = asyncio.create_task(self._send(socket, sent)), "the server closed the stream"
+        try:
+            async for text in socket:
+                match message := json.loads(text):
+                    case {"type": "mark", "id": step}:
+                        self._heard([], step)
+                    case {"type": "error", "message": last_error}:
+                        log.warning("the server says: %s", last_error)
+                    case _:
+                        self._heard([from_dict(message)])
+            if not (sending.done() and sending.result()):
+                raise ConnectionError(last_error)
+        finally:
+            sending.cancel()
+
+    async def _send(self, socket: ClientConnection, sent: int) -> bool:
+        """Whether it got as far as `close`."""
+        marked, playback, replayed = sent, False, self._fed
+
+        async def send(samples: np.ndarray, is_playing: bool) -> None:
+            nonlocal playback
+            if is_playing != playback:
+                await socket.send(json.dumps({"type": "playback", "active": (playback := is_playing)}))
+            await socket.send(to_int16(samples).tobytes())
+
+        with suppress(WebSocketException):
+            while True:
+                is_due = sent >= marked + _MARK_EVERY_STEPS or (sent > marked and sent in (self._awaited, replayed))
+                if is_due or (self._is_closed and marked < sent == self._fed):
+                    await socket.send(json.dumps({"type": "mark", "id": (marked := sent)}))
+                elif sent < min(self._fed, self._answered + _MAX_UNANSWERED_STEPS):
+                    sent += 1
+                    await send(*self._steps[sent - 1 - self._first])
+                elif self._is_closed and sent == self._fed:
+                    await send(self._rest, self.playback)
+                    await socket.send('{"type": "close"}')
+                    return True
+                else:
+                    await self._changed.wait()
+        return False

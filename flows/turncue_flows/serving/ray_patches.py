@@ -1,0 +1,23 @@
+"""Two things for which Ray Serve has no setting. Both reach into its private parts, so its version is pinned."""
+
+from typing import Any
+
+
+def keep_grpc_on_loopback() -> None:
+    """Once it is built, a replica opens a gRPC port on every interface."""
+    from ray.serve._private import replica
+
+    bind = replica.add_port_to_grpc_server
+    replica.add_port_to_grpc_server = lambda server, _address: bind(server, "127.0.0.1:0")
+
+
+def keep_sockets_while_draining() -> None:
+    """Behind HAProxy, a leaving replica stops listening by shutting uvicorn down, which closes every WebSocket."""
+    from ray.serve._private.replica import Replica
+
+    def stop_listening(replica: Any) -> None:
+        for listener in getattr(replica._direct_ingress_http_server, "servers", []):
+            listener.close()
+
+    assert Replica._stop_accepting_direct_ingress
+    Replica._stop_accepting_direct_ingress = stop_listening

@@ -1,0 +1,99 @@
+import asyncio
+import gc
+import socket
+
+import livekit.agents.inference.eot.transports
+import livekit.agents.inference.vad
+import pytest
+from pipecat.audio.vad.silero import SileroVADAnalyzer
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair, LLMUserAggregatorParams
+from pipecat.turns.user_stop import TurnAnalyzerUserTurnStopStrategy
+from pipecat.turns.user_turn_strategies import UserTurnStrategies
+
+import in_livekit
+import in_pipecat
+import scenes
+from scenes import Call
+from turncue import Detector
+from turncue.integrations.pipecat import TurncueAnalyzer
+from turncue.streaming.detector import bundled_detector
+
+FRAMEWORKS = {"pipecat": in_pipecat.running, "livekit": in_livekit.running}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def none_of_livekits_own_models():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(livekit.agents.inference.eot.transports, "_EOT", None)
+        patch.setattr(livekit.agents.inference.vad, "_NativeVAD", None)
+        yield
+
+
+async def play(running, scene, call=None, **options):
+    async with asyncio.timeout(90), running(call := call or Call(), **options):
+        await call.wait(0.5) if "_at_" not in scene.__name__ else None
+        await scene(call)
+
+
+@pytest.fixture(scope="module", params=FRAMEWORKS)
+def outcomes(request):
+    """The scenes run side by side, as the calls of one process would."""
+
+    async def play_all():
+        calls = (play(FRAMEWORKS[request.param], scene) for scene in scenes.SCENES)
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    bundled_detector()
+    return dict(zip(scenes.SCENES, asyncio.run(play_all()), strict=True))
+
+
+@pytest.mark.parametrize("scene", scenes.SCENES, ids=lambda scene: scene.__name__)
+def test_scene(outcomes, scene):
+    if outcomes[scene]:
+        raise outcomes[scene]
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_a_server_that_cannot_be_reached_is_logged_once(framework, caplog):
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        call = Call(url=f"ws://127.0.0.1:{deaf.getsockname()[1]}")
+        asyncio.run(
+            play(FRAMEWORKS[framework], scenes.a_server_that_is_down_leaves_the_call_to_the_bundled_model, call)
+        )
+    assert caplog.text.count("goes on with the bundled model") == 1
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_fifty_calls_share_one_model_and_leave_nothing_behind(framework):
+    async def fifty():
+        everyone, peak = asyncio.Barrier(50), []
+
+        async def scene(call):
+            await everyone.wait()
+            await call.wait(0.3)
+            peak.append(bundled_detector().open_streams)
+            await everyone.wait()
+
+        await asyncio.gather(*(play(FRAMEWORKS[framework], scene) for _ in range(50)))
+        await asyncio.sleep(0.2)
+        return max(peak), [
+            task for task in asyncio.all_tasks() if "components/turncue" in task.get_coro().cr_code.co_filename
+        ]
+
+    assert asyncio.run(fifty()) == (50, [])
+    gc.collect()
+    assert bundled_detector().open_streams == 0
+    assert sum(type(thing) is Detector for thing in gc.get_objects()) == 1
+
+
+def test_the_analyzer_takes_smart_turns_place():
+    def build(transport, stt, llm, tts, _):
+        strategies = UserTurnStrategies(stop=[TurnAnalyzerUserTurnStopStrategy(turn_analyzer=TurncueAnalyzer())])
+        params = LLMUserAggregatorParams(user_turn_strategies=strategies, vad_analyzer=SileroVADAnalyzer())
+        turns = LLMContextAggregatorPair(LLMContext(), user_params=params)
+        return Pipeline([transport.input(), stt, turns.user(), llm, tts, transport.output(), turns.assistant()])
+
+    asyncio.run(play(in_pipecat.running, scenes.a_pause_does_not_end_the_turn_and_its_end_does, build=build))
