@@ -60,9 +60,11 @@ def errors_about(subject: str) -> Iterator[None]:
     try:
         yield
     except (mlflow.MlflowException, Boto3Error, BotoCoreError, ClientError, OSError) as error:
-        cause = re.sub(
-            r"API request to \w+://(?:[^/@]*@)?([^/]+)\S* failed with .*exception.*", r"cannot reach \1", str(error)
-        )
+        cause = str(error)
+        if request := re.match(r"API request to \w+://(?:[^/@]*@)?([^/]+)\S* failed with .*exception", cause):
+            cause = (
+                f"{request[1]} answers with an error" if "error responses" in cause else f"cannot reach {request[1]}"
+            )
         raise TurncueError(f"{subject}: {cause.splitlines()[0]}") from None
 
 

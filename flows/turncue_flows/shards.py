@@ -45,7 +45,7 @@ def map_shards(
         accelerator: dict[str, Any] = (
             {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
         )
-        pool = ray.data.TaskPoolStrategy(size=workers or cluster.parallelism())
+        pool = ray.data.TaskPoolStrategy(size=min(len(items), workers or cluster.parallelism()))
         done = ray.data.from_items(items, override_num_blocks=len(items)).map(
             partial(_run, cloudpickle.loads, mirror), compute=pool, **accelerator
         )

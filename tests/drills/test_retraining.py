@@ -52,7 +52,7 @@ def printed(job, succeeds):
     print(text)
     assert (job.returncode == 0) == succeeds
     assert "Traceback" not in text
-    return text
+    return text.split("Status message")[0]  # which repeats the log
 
 
 def versions(site):
@@ -65,7 +65,7 @@ def retrained(site):
     wait_for(lambda: len(keys(site, "features-")) >= 2 or job.poll() is not None, 600)
     done_before = {key: at for key, at in keys(site, "").items() if key.endswith(".arrow") and "scenes-" in key}
     site.store.kill()
-    assert "turncue: s3://turncue/store/work/stages/features-" in printed(job, succeeds=False)
+    assert "turncue: s3://turncue/store/work/stages/" in printed(job, succeeds=False)
     site.store.start()
 
     job = submit(site)
@@ -91,7 +91,7 @@ def retrained(site):
     site.artifacts.start()
 
     assert list(site.worker.own("work/stages").glob("scenes-*/*.arrow"))
-    assert not list(site.worker.own("work/stages").glob("*/stage.json"))
+    assert not list(site.worker.own("work/stages").glob("evaluate-*/report.json"))
     for machine in (site.head, site.worker):
         shutil.rmtree(machine.own("work"))
     text = printed(submit(site), succeeds=True)

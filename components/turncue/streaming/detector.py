@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from turncue.audio.pcm import Chunk, Encoding
 from turncue.audio.resample import StepResampler
 from turncue.bundle import STEP, Manifest, Ref, read_manifest, resolve
-from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
+from turncue.clock import SAMPLE_RATE, STEP_SAMPLES
 from turncue.device import DeviceName
 from turncue.errors import ModelFailure, TurncueError
 from turncue.runtime import require_extra
@@ -94,13 +95,16 @@ class Detector:
         while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
             # While the agent speaks, each step's probes depend on the last decision, so no step can run early.
             if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback:
-                events[waiting[0]] += self._catch_up(waiting[0])
-                break
+                lanes = Lanes.plan(waiting[0].waiting_steps, self._reach_steps, self._engine.batch_size)
+                if len(lanes.starts) > 1:
+                    beliefs = map(Beliefs._make, self._run_lanes(waiting[0], lanes).tolist())
+                    events[waiting[0]] += chain.from_iterable(map(waiting[0].decide, beliefs))
+                    break
             max_steps -= 1
             for first in range(0, len(waiting), self._engine.batch_size):
                 batch = waiting[first : first + self._engine.batch_size]
-                for stream, beliefs in zip(batch, self._step(batch).tolist(), strict=True):
-                    events[stream] += stream.decide(Beliefs._make(beliefs))
+                for stream, step in zip(batch, self._step(batch).tolist(), strict=True):
+                    events[stream] += stream.decide(Beliefs._make(step))
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
@@ -125,19 +129,9 @@ class Detector:
         slots, contested = np.array([(stream.slot, stream.contests_floor) for stream in streams]).T
         return self._run(slots, audio, self._probes[contested])
 
-    def _catch_up(self, stream: Stream) -> list[Event | Frame]:
-        """All that one stream has waiting."""
-        steps, resampler = stream.waiting_steps, stream.resampler
-        heard, lanes = stream.take(steps), Lanes.plan(steps, self._reach_steps, self._engine.batch_size)
-        if len(lanes.starts) == 1:
-            size, slot = resampler.step_samples, np.array([stream.slot])
-            pieces = (heard[None, step * size : (step + 1) * size + resampler.history] for step in range(steps))
-            beliefs = [self._run(slot, resampler(piece), self._probes[:1])[0] for piece in pieces]
-        else:
-            beliefs = list(self._run_lanes(stream, heard, lanes))
-        return [output for step in beliefs for output in stream.decide(Beliefs._make(step.tolist()))]
-
-    def _run_lanes(self, stream: Stream, heard: Samples, lanes: Lanes) -> np.ndarray:
+    def _run_lanes(self, stream: Stream, lanes: Lanes) -> np.ndarray:
+        """The beliefs of every step that one stream has waiting."""
+        heard = stream.take(stream.waiting_steps)
         resampler, state, starts = stream.resampler, self._engine.slots, np.array(lanes.starts)
         steps = sliding_window_view(heard, resampler.history + resampler.step_samples)[:: resampler.step_samples]
         with ExitStack() as borrowed:

@@ -16,7 +16,7 @@ from turncue.streaming.detector import Detector
 from turncue.streaming.events import Event, Frame
 from turncue.streaming.policy import Eagerness
 
-_READ_AHEAD = 24_000_000  # samples: a longer backlog runs faster, and takes 8 bytes for each
+_READ_AHEAD = 58_000_000  # samples: a longer backlog runs faster, and takes 4 bytes for each
 
 Piece = tuple[Samples, bool]  # samples, and whether the agent speaks during them
 

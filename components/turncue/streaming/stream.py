@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
 
 
+_SAMPLE_BYTES = np.dtype(np.float32).itemsize
+
+
 def check_options(sample_rate: float, encoding: Encoding, offset: float) -> None:
     if sample_rate != int(sample_rate):
         raise TurncueError(f"the sample rate must be a whole number, not {sample_rate!r}")
@@ -36,7 +39,7 @@ class Stream:
         self.detector, self.sample_rate, self.playback = detector, sample_rate, False
         self._encoding, self._offset, self._frames = encoding, offset, frames
         self.resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)
-        self._pending = [np.zeros(self.resampler.history, np.float32)]
+        self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
         self._steps = self._samples = 0
         self.slot, release = detector.take_slot()
@@ -77,7 +80,7 @@ class Stream:
         return decode_chunk(chunk, self._encoding, self._partial_sample)
 
     def keep(self, samples: Samples, partial_sample: bytes) -> None:
-        self._pending += [samples] * bool(len(samples))
+        self._pending += samples.tobytes()
         self._samples, self._partial_sample = self._samples + len(samples), partial_sample
 
     @property
@@ -101,12 +104,13 @@ class Stream:
 
     def take(self, steps: int) -> Samples:
         """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
-        pending, size = self._pending, steps * self.resampler.step_samples
-        heard = pending[0] if len(pending) == 1 else np.concatenate(pending)
-        rest = heard[size:]
-        # The last few samples must not keep a whole recording in memory.
-        self._pending = [rest if self.waiting_steps > steps else rest.copy()] * bool(len(rest))
-        return heard[: self.resampler.history + size]
+        size, history = _SAMPLE_BYTES * steps * self.resampler.step_samples, _SAMPLE_BYTES * self.resampler.history
+        if self.waiting_steps > steps:
+            heard = self._pending[: history + size]
+            del self._pending[:size]
+        else:
+            heard, self._pending = self._pending, self._pending[size:]
+        return np.frombuffer(heard, np.float32, (history + size) // _SAMPLE_BYTES)
 
     def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
         self._steps += 1

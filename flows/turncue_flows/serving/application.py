@@ -81,3 +81,4 @@ def _prepare_process() -> None:
     ray_patches.keep_sockets_while_draining()
     if cluster.is_embedded():
         ray_patches.keep_grpc_on_loopback()
+        ray_patches.reuse_the_port()

@@ -1,5 +1,6 @@
-"""Two things for which Ray Serve has no setting. Both reach into its private parts, so its version is pinned."""
+"""Things for which Ray Serve has no setting. These reach into its private parts, so its version is pinned."""
 
+import socket
 from typing import Any
 
 
@@ -21,3 +22,12 @@ def keep_sockets_while_draining() -> None:
 
     assert Replica._stop_accepting_direct_ingress
     Replica._stop_accepting_direct_ingress = stop_listening
+
+
+def reuse_the_port() -> None:
+    """For a minute after a replica ends, its closed connections would keep the next one from its port."""
+    from ray.serve._private import http_util, replica
+
+    start = replica.start_asgi_http_server
+    http_util.set_socket_reuse_port = lambda listener: listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    replica.start_asgi_http_server = lambda *given, **named: start(*given, **named | {"enable_so_reuseport": True})
