@@ -4,7 +4,7 @@ FRAMEWORKS ?= pipecat-ai==1.15.0 livekit-agents==1.8.10
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 # HAProxy listens on every interface, so these checks get a network with nothing else in it.
 IN_OWN_NETWORK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
-conda = @test -x .tools/bin/$(1) || ! command -v micromamba >/dev/null || \
+conda = -@test -x .tools/bin/$(1) || ! command -v micromamba >/dev/null || \
 	micromamba $$(test -d .tools && echo install || echo create) --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge $(2)
 
 .PHONY: install tools demo lint test test-all drills check-deploy
@@ -51,5 +51,5 @@ drills: install tools
 
 # KUBERAY_CRDS names the folder with KubeRay's CRDs.
 check-deploy: install tools
-	$(call conda,helm,kubernetes-helm kubernetes-server kubernetes-client etcd opentofu terraform-provider-aws prometheus)
+	$(call conda,helm,kubernetes-helm kubernetes-server kubernetes-client etcd opentofu terraform-provider-aws)
 	$(IN_OWN_NETWORK) $(BIN)/pytest tests/deploy/test_*.py

@@ -1,5 +1,6 @@
 """The flow: from recordings to a registered model."""
 
+import os
 import shutil
 import time
 from collections.abc import Sequence
@@ -64,12 +65,14 @@ class Run:
 
     def shared(self, folder: Path) -> Path:
         """A bundle, where every worker can find it."""
-        bundle.read_manifest(folder)
+        manifest = bundle.read_manifest(folder)
+        if not self.mirror.uri and "RAY_ADDRESS" not in os.environ:
+            return folder
         copy = self.workdir.stages / f"model-{bundle.digest(folder / bundle.MANIFEST)[:12]}"
         self.workdir.create()
         copy.mkdir(parents=True, exist_ok=True)
         with FileLock(copy / "lock"):
-            for name in (*bundle.read_manifest(folder).files, bundle.MANIFEST):
+            for name in (*manifest.files, bundle.MANIFEST):
                 if not (copy / name).exists():
                     Path(shutil.copyfile(folder / name, copy / "copy.partial")).rename(copy / name)
         self.mirror.push_missing(copy)

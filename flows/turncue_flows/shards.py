@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from turncue.errors import TurncueError
+from turncue.errors import ModelFailure, TurncueError
 from turncue_flows import cluster, console
 from turncue_flows.mirror import Mirror
 from turncue_flows.privacy import stop_usage_reports
@@ -70,6 +70,6 @@ def _run(load: Callable[[bytes], Task], mirror: Mirror, item: dict[str, Any]) ->
         if task.writes:
             mirror.push(*task.writes.parent.glob(task.writes.name))
         mirror.push(receipt)
-    except TurncueError as error:
+    except (TurncueError, ModelFailure) as error:
         return {"error": str(error)}
     return {"error": ""}

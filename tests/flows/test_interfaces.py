@@ -15,6 +15,7 @@ from support.commands import json_lines, turncue, wait_for
 from support.listening import assert_same, hear, of_type
 from support.server import converse, metric, served
 from turncue.audio.pcm import to_int16, to_mulaw
+from turncue_flows.cluster import free_port
 from turncue_flows.serving.load import trial
 
 
@@ -122,6 +123,13 @@ def test_health_and_a_bad_upload(http, detector):
     assert http.get("/healthz").json() == {"status": "ok", "model": detector.manifest.name}
     refused = http.post("/v1/detect", content=b"not audio")
     assert (refused.status_code, refused.json()) == (400, {"type": "error", "message": "not an audio file"})
+
+
+def test_on_a_cluster_it_never_takes_over_a_server_that_is_running(cluster, tmp_path):
+    with served("--workdir", tmp_path, env=cluster) as (_, address):
+        second = turncue("serve", "--port", free_port(), "--workdir", tmp_path, env=cluster)
+        assert "runs Ray Serve already" in second.stderr
+        assert converse(address, [])[0]["type"] == "ready"
 
 
 def test_a_port_in_use_gets_one_line(server, tmp_path):

@@ -108,7 +108,10 @@ def test_the_gate_alone_promotes_only_while_nothing_is_served(run_tiny, client):
     waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
     assert waiting["aliases"] == ["challenger"]
     assert state.current(client).terms.challenger == str(waiting["version"])
-    assert json.loads(client.get_model_version("turncue", waiting["version"]).tags["offline_gate"])["clips"] > 20
+    assert (
+        json.loads(client.get_model_version("turncue", waiting["version"]).tags["offline_gate"])["clips"]
+        == waiting["metrics"]["counts"]["clips"]
+    )
     shipping.roll_back(client)
     servers.withdraw(client, "test")
     assert run_tiny("--set", "gate.max_mean_wait_s=7")["aliases"] == ["challenger", "champion"]

@@ -130,6 +130,15 @@ async def a_second_thought_drops_the_pending_reply_and_one_covers_both(call):
     assert [" ".join(words) for words in call.replies] == [f"{first} {second}"]
 
 
+async def a_reply_that_was_dropped_for_no_words_is_given_after_all(call):
+    call.thinking_s = 2.5
+    first = await call.say("answer-2")
+    await call.wait(1.3)
+    await call.say("answer-1", None)
+    await call.until(lambda: call.replies)
+    assert (len(call.asked), call.replies) == (2, [[first]])
+
+
 async def a_turn_ends_though_the_microphone_is_muted(call):
     text = await call.say("answer-0")
     await call.wait(0.1)
@@ -152,5 +161,6 @@ SCENES = [
     a_late_transcript_gets_one_whole_reply,
     a_transcript_that_never_comes_leaves_nothing_hanging,
     a_second_thought_drops_the_pending_reply_and_one_covers_both,
+    a_reply_that_was_dropped_for_no_words_is_given_after_all,
     a_turn_ends_though_the_microphone_is_muted,
 ]

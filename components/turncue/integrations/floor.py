@@ -20,9 +20,8 @@ Move = Literal[
     "caption",  # what they have said so far
     "draft",  # they have probably finished, with these words
     "drop_draft",
-    "stop",  # they have finished, with these words
+    "stop",  # they have finished, with these words or none
     "forget",  # what was transcribed was not for the agent
-    "restore",  # a noise made us drop a reply, so give it after all
 ]
 
 
@@ -45,7 +44,7 @@ class Floor:
         self.listener = Listener(source, eagerness, self._inbox.put_nowait)
         self._act, self._timeout_s = act, transcript_timeout_s
         self._running: asyncio.Task[None] | None = None
-        self._is_open = self._is_owed_reply = False
+        self._is_open = False
         self._dismissed_at = float("-inf")
         self._clear()
 
@@ -69,7 +68,6 @@ class Floor:
 
     def agent_speaks(self, speaks: bool) -> None:
         self.listener.playback = speaks
-        self._is_owed_reply &= not speaks
         self._inbox.put_nowait(None)
 
     def transcribed(self, transcript: Transcript) -> None:
@@ -120,8 +118,6 @@ class Floor:
         await self._act("forget", "")
         if was_users:
             await self._act("stop", "")
-            if self._is_owed_reply:
-                await self._act("restore", "")
 
     async def _on_transcript(self, transcript: Transcript) -> None:
         text = transcript.text.strip()
@@ -151,7 +147,7 @@ class Floor:
         has_words = bool(self._finals) and not self._interim and self._final_at >= self._spoke_until - _END_SLACK_S
         has_words &= self._is_last or self.listener.seconds >= self._spoke_until + self.recogniser_delay_s
         if self._deadline is not None and not self._is_open and (has_words or time.monotonic() >= self._deadline):
-            text, self._is_owed_reply = self._text, self._is_owed_reply or bool(self._text)
+            text = self._text
             self._clear()
             await self._act("stop", text)
         elif has_words and self._draft is None:

@@ -3,12 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from turncue.client import Client
 from turncue.clock import STEP_S
 from turncue.errors import TurncueError
-from turncue.live.connection import Server
 from turncue.live.stream import AsyncStream
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import CLOSERS, Event
@@ -17,7 +18,7 @@ from turncue.streaming.policy import Eagerness
 _PATIENCE_S = 1.5  # a caller is waiting
 _MUTED_AFTER_S = 0.5
 
-Source = Detector | Server | str | None  # a model, a server or its address, or None for the bundled model
+Source = Detector | Client | str | None  # a model, a server or its address, or None for the bundled model
 
 
 class Listener:
@@ -25,7 +26,7 @@ class Listener:
 
     def __init__(self, source: Source, eagerness: Eagerness, on_event: Callable[[Event], None]) -> None:
         self.playback = self.turn_is_open = False
-        self._source = Server.at(source) if isinstance(source, str) else source
+        self._source = Client(source) if isinstance(source, str) else source
         self._eagerness, self._on_event = eagerness, on_event
         self._stream: AsyncStream | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -38,9 +39,10 @@ class Listener:
     def hear(self, audio: bytes | np.ndarray, sample_rate: int, channels: int = 1) -> None:
         """Bytes are interleaved 16-bit samples."""
         if self._stream is None:
-            self._stream = AsyncStream(
-                self._source, sample_rate, eagerness=self._eagerness, patience_s=_PATIENCE_S, fall_back=True
+            opened = (
+                self._source.async_stream if isinstance(self._source, Client) else partial(AsyncStream, self._source)
             )
+            self._stream = opened(sample_rate, eagerness=self._eagerness, patience_s=_PATIENCE_S, fall_back=True)
             self._tasks = [asyncio.create_task(work(self._stream)) for work in (self._pass_on, self._fill_gaps)]
         if sample_rate != self._stream.sample_rate:
             raise TurncueError(f"the call's audio changed from {self._stream.sample_rate} to {sample_rate} Hz")

@@ -49,13 +49,17 @@ class TurncueAgent(Agent):
         outbox: asyncio.Queue[stt.SpeechEvent | None] = asyncio.Queue()
         latest = stt.SpeechData(language=LanguageCode(""), text="")
 
+        dropped_a_reply = False
+
         def say(kind: stt.SpeechEventType, text: str = "") -> None:
             if text or kind not in _TRANSCRIPTS:
                 outbox.put_nowait(stt.SpeechEvent(kind, alternatives=[replace(latest, text=text)] * bool(text)))
 
         async def act(move: Move, text: str) -> None:
+            nonlocal dropped_a_reply
             match move:
                 case "start":
+                    dropped_a_reply = session.agent_state == "thinking"
                     with suppress(RuntimeError):  # this speech allows no interruptions
                         session.interrupt()
                     say(_Kind.START_OF_SPEECH)
@@ -67,8 +71,8 @@ class TurncueAgent(Agent):
                 case "stop":
                     say(_Kind.FINAL_TRANSCRIPT, text)
                     say(_Kind.END_OF_SPEECH)
-                case "restore":
-                    session.generate_reply()
+                    if dropped_a_reply and not text:
+                        session.generate_reply()
 
         floor = Floor(act, *self._floor_options)
 

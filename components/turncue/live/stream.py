@@ -38,7 +38,8 @@ class AsyncStream:
     """Either `await push(chunk)` for each chunk's events, or `feed` it from one task and `async for` in another.
 
     `source` is a model, a server, or None for the bundled model. A server that stays away for `patience_s` raises a
-    TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model.
+    TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model. Without `capture`, a server
+    that keeps calls does not keep this one.
     """
 
     def __init__(
@@ -52,12 +53,13 @@ class AsyncStream:
         frames: bool = False,
         patience_s: float = 30,
         fall_back: bool = False,
+        capture: bool = True,
     ) -> None:
         check_options(sample_rate, encoding, offset)
         self.sample_rate, self.playback = int(sample_rate), False
         self._source, self._encoding, self._offset = source, encoding, offset
         self._options: dict[str, Any] = {"sample_rate": self.sample_rate, "eagerness": eagerness, "frames": frames}
-        self._patience_s, self._fall_back = patience_s, fall_back
+        self._patience_s, self._fall_back, self._capture = patience_s, fall_back, capture
         self._step_samples = resampler_for(self.sample_rate).step_samples
         # Each step's audio and playback, from step `_first` on. It is kept for as long as a new session would need it.
         self._steps: deque[tuple[np.ndarray, bool]] = deque()
@@ -205,7 +207,7 @@ class AsyncStream:
             sent, options = self._begin_session()
             try:
                 async with asyncio.timeout(max(0.5, away_since + self._patience_s - time.monotonic())) as patience:
-                    async with server.connected(options) as socket:
+                    async with server.connected(options | {"capture": self._capture}) as socket:
                         patience.reschedule(None)
                         connected_at = time.monotonic()
                         return await self._converse(socket, sent)

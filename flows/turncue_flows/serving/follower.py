@@ -22,6 +22,7 @@ from turncue_flows.serving.plan import CallReport, Plan, Trial
 from turncue_flows.workdir import Workdir
 
 log = logging.getLogger("ray.serve")
+_REFETCH_DAMAGED_S = 60
 
 
 class _Damaged(TurncueError):
@@ -37,7 +38,7 @@ class Follower:
         self._scratch = tempfile.TemporaryDirectory(prefix="turncue-")
         self._evidence: defaultdict[tuple[str, int], StepEvidence] = defaultdict(StepEvidence)
         self._lock = threading.Lock()
-        self._announced, self._healthy, self._damaged = 0.0, True, dict[str, str]()
+        self._announced, self._healthy, self._damaged = 0.0, True, dict[str, tuple[float, str]]()
         self.folders: dict[str, Path] = {}
         if not ref.startswith("models:"):
             folder = bundle.resolve(ref)
@@ -116,15 +117,16 @@ class Follower:
         return Trial(rollout.terms.id, rollout.step, challenger, rollout.share)
 
     def _fetched(self, uri: str) -> str:
-        if uri in self._damaged:
-            raise _Damaged(self._damaged[uri])
+        found_at, damage = self._damaged.get(uri, (0, ""))
+        if time.time() - found_at < _REFETCH_DAMAGED_S:
+            raise _Damaged(damage)
         if uri not in self.folders:
             with tempfile.TemporaryDirectory(dir=self._scratch.name) as incoming:
                 folder = registry.download(uri, Path(incoming))
                 try:
                     bundle.read_manifest(folder)
                 except TurncueError as error:
-                    self._damaged[uri] = str(error).replace(str(folder), uri)
-                    raise _Damaged(self._damaged[uri]) from None
+                    self._damaged[uri] = (time.time(), damage := str(error).replace(str(folder), uri))
+                    raise _Damaged(damage) from None
                 self.folders[uri] = folder.rename(Path(tempfile.mkdtemp(dir=self._scratch.name), "bundle"))
         return uri

@@ -56,6 +56,11 @@ def serving(
         from ray import serve
 
         cluster.send_logs_to(workdir.log)
+        if "RAY_ADDRESS" in os.environ:
+            # Its address would not be ours to choose, and what it runs is not ours to replace.
+            if serve.status().proxies:
+                raise TurncueError("this cluster runs Ray Serve already; add turncue to its config, or shut that down")
+            stack.callback(serve.shutdown)
         serve.start(http_options={"host": host, "port": cluster.free_port() if ingress == "direct" else port})
         try:
             serve.run(application.build(settings.model_dump()), name=application.NAME)
@@ -63,8 +68,6 @@ def serving(
             raise TurncueError(
                 f"{model} did not start: {str(error).strip().splitlines()[-1]} (see {workdir.log})"
             ) from None
-        if "RAY_ADDRESS" in os.environ:
-            stack.callback(serve.delete, application.NAME)
         yield model
 
 

@@ -57,7 +57,9 @@ def _create_version(run: "Run", folder: Path, report: Path, identity: str, failu
         "dataset": texts[POINTER],
         "storage": versioning.storage_of(run.workdir.datasets, run.recipe.storage),
     }
-    return registration.create_version(run.tracker, folder, identity, tags, texts)
+    entry = registration.create_version(run.tracker, folder, identity, tags, texts)
+    run.tracker.client.set_registered_model_alias(registry.MODEL_NAME, registry.CHALLENGER, entry.version)
+    return entry
 
 
 def canary(run: "Run", entry: Any) -> dict[str, Any]:
