@@ -23,7 +23,7 @@ class CaptureSettings(Config):
 class ServerSettings(Config):
     model: str = BUNDLED
     device: DeviceName | None = Field(None, description="Runs the model in torch there. By default ONNX on the CPU.")
-    max_streams: PositiveInt = Field(250, description="For each replica. The next is refused.")
+    max_streams: PositiveInt = Field(200, description="For each replica. The next is refused.")
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt = 1
     target_load: float = Field(0.6, gt=0, lt=1, description="The share of max_streams that autoscaling aims at.")
