@@ -93,12 +93,13 @@ def test_calibration_puts_the_threshold_between_holds_and_ends():
 
 
 @pytest.mark.parametrize(
-    ("least_validity", "turns", "accept"), [(1, 300, 0.9), (0.95, 300, 0.66), (0.5, 300, 0.3), (1, 99, 0.3)]
+    ("least_validity", "turns", "before", "after"),
+    [(1, 300, 0.3, 0.9), (0.95, 300, 0.3, 0.66), (1, 9, 0.3, 0.3), (1, 9, 0.9, 0.9), (0.5, 9, 0.9, 0.3)],
 )
-def test_noise_is_judged_as_strictly_as_the_weakest_real_turn_allows(least_validity, turns, accept):
+def test_noise_is_judged_as_strictly_as_the_weakest_real_turn_allows(least_validity, turns, before, after):
     (weakest := traced(0, 1)).beliefs[MODEL][:, 2] = least_validity
     dev = [weakest] + [traced(0, 1)] * (turns - 1)
-    assert calibrate(dev, MODEL, {"medium": 0.6}, {"medium": Policy()})["medium"].accept == accept
+    assert calibrate(dev, MODEL, {"medium": 0.6}, {"medium": Policy(accept=before)})["medium"].accept == after
 
 
 def test_too_few_holds_leave_the_thresholds_alone():

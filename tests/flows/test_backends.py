@@ -8,7 +8,7 @@ import yaml
 
 from support.backends import mlflow_server, s3_server
 from support.commands import contents, environment, json_lines, turncue
-from turncue import TurncueError
+from turncue import Detector, TurncueError, bundle
 from turncue.corpus.sample import sample_corpus
 from turncue_flows import s3
 from turncue_flows.mirror import Mirror
@@ -73,6 +73,13 @@ def test_data_in_s3_is_copied_exactly(store, tmp_path):
     assert mirror.local_data("s3://turncue/set-two/d.wav").read_bytes() == b"one"
     with pytest.raises(TurncueError, match="s3://turncue/se: no such file or folder"):
         mirror.local_data("s3://turncue/se")
+
+
+def test_a_bundle_loads_from_s3(store, detector):
+    s3.upload((file, f"s3://turncue/models/one/{file.name}") for file in bundle.resolve(None).iterdir())
+    assert Detector.load("s3://turncue/models/one/").manifest == detector.manifest
+    with pytest.raises(TurncueError, match="no such model"):
+        Detector.load("s3://turncue/models/on")
 
 
 def test_retention_deletes_only_old_captured_calls(store):

@@ -25,17 +25,22 @@ def calibrate(
 ) -> dict[Eagerness, Policy]:
     """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it.
 
-    With too few holds, answering at once would always look best, so the `current` thresholds stay.
+    With too few holds, answering at once would always look best, so the `current` thresholds for ends stay.
     """
-    policies, turns = dict(current), [trace for trace in traces if trace.clip.spans]
+    turns = [trace for trace in traces if trace.clip.spans]
+    # A few turns can show that a model is too strict with noise, but not that it may be stricter.
+    safe, may_rise = _safe_accept(turns, model), len(turns) >= _ENOUGH_TURNS
+    policies = {
+        eagerness: policy.model_copy(update={"accept": safe if may_rise else min(safe, policy.accept)})
+        for eagerness, policy in current.items()
+    }
     found = counts([turn.clip for turn in turns])
     if found["holds"] < ENOUGH_HOLDS or not found["ends"]:
         return policies
-    accept = {"accept": _accept(turns, model) if len(turns) >= _ENOUGH_TURNS else Policy().accept}
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
             policies[eagerness].model_copy(
-                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet} | accept
+                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet}
             )
             for end, quiet in product(_ENDS, _MIN_SILENCES_S)
         ]
@@ -43,7 +48,7 @@ def calibrate(
     return policies
 
 
-def _accept(turns: Sequence[Trace], model: str) -> float:
+def _safe_accept(turns: Sequence[Trace], model: str) -> float:
     """As strict with noise as it can be while the least convincing real turn passes with room to spare."""
     accepted = (turn for turn in turns if turn.clip.label is not Label.NOT_ADDRESSED and turn.endings(model, Policy()))
     least = min((turn.validity(model) for turn in accepted), default=0)

@@ -14,7 +14,7 @@ class Policy(Config):
     speech: Probability = 0.5
     ending: Probability = 0.4
     end: Probability = 0.6
-    accept: Probability = Field(0.3, description="Low, because ignoring a real user is the worst failure.")
+    accept: Probability = Field(0.3, description="Low until calibrated, since ignoring a real user is worst.")
     interrupt: Probability = 0.6
     min_silence_s: float = Field(0.16, ge=0, description="Quiet needed before a turn may end.")
     timeout_s: float = Field(2.5, gt=0, description="Quiet after which it ends whatever was said.")
