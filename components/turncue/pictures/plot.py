@@ -62,9 +62,8 @@ def save_plot(
         below.spines[["top", "right"]].set_visible(False)
     axes[-1, 1].set_xlabel("seconds")
     kinds = {output.type for output in outputs}
-    legend: list[Artist] = [Patch(color=BLUE, alpha=0.15, label="a turn's speech")] + [
-        Patch(color=_PLAYBACK, label="agent speaks")
-    ] * bool(playback)
+    legend: list[Artist] = [Patch(color=BLUE, alpha=0.15, label="a turn's speech")]
+    legend += [Patch(color=_PLAYBACK, label="agent speaks")] * bool(playback)
     legend += [
         Line2D([], [], color=colour, marker="v", linestyle="", label=name)
         for name, colour in _MARKS.items()
