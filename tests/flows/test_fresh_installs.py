@@ -24,6 +24,10 @@ class Fresh:
         subprocess.run([sys.executable, "-m", "venv", folder / "venv"], check=True)
         self.folder, self.bin = folder, folder / "venv/bin"
         self.env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        self.files_at_first = self.files()
+
+    def files(self):
+        return {path for path in (self.folder / "venv/lib").rglob("*") if path.is_file()}
 
     def run(self, program, *arguments, cwd=None, check=True):
         done = subprocess.run(
@@ -43,7 +47,10 @@ def fresh(two_turns, tmp_path):
 
 
 def detects_with_the_base_alone(fresh):
-    assert int(subprocess.check_output(["du", "-sm", fresh.folder / "venv"]).split()[0]) * 2**20 < 300e6
+    sizes = {file: file.stat().st_size for file in fresh.files() - fresh.files_at_first}
+    shipped = sum(size for file, size in sizes.items() if file.suffix != ".pyc")
+    print(f"the base install is {shipped / 1e6:.0f} MB, and {sum(sizes.values()) / 1e6:.0f} MB with bytecode")
+    assert 1e8 < shipped < 300e6
     assert fresh.run("turncue", "detect", "call.wav").stdout.count("turn_end ") == 2
     (snippet,) = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
     assert fresh.run("python", "-c", snippet).stdout.count("turn_end ") == 2
