@@ -59,7 +59,11 @@ def detect(
     raise typer.Exit(failed)
 
 
-@app.command("eval", epilog="Example: turncue eval calls/ --model models:/turncue@challenger --report report.html")
+@app.command(
+    "eval",
+    short_help="Score a model beside the baselines.",
+    epilog="Example: turncue eval calls/ --model models:/turncue@challenger --report report.html",
+)
 def evaluate(
     data: Annotated[list[str], typer.Argument(metavar="DATA", help="Anything that `run --data` takes.")],
     model: ModelOption = None,
@@ -94,7 +98,7 @@ def evaluate(
         page.write_text(report_page(detector.manifest.name, report, traces, policy, given_rows(paths), clips), "utf-8")
 
 
-@app.command(epilog="Example: turncue bench --load")
+@app.command(short_help="Measure CPU cost, or a server's capacity.", epilog="Example: turncue bench --load")
 def bench(
     model: ModelOption = None,
     seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,

@@ -48,7 +48,9 @@ def serve(
         threading.Event().wait()
 
 
-@app.command(epilog="Example: turncue deploy 7 --set 'steps=[0.1, 0.5]'")
+@app.command(
+    short_help="Roll a model out behind a canary.", epilog="Example: turncue deploy 7 --set 'steps=[0.1, 0.5]'"
+)
 def deploy(
     model: Annotated[str, typer.Argument(help="A version, an alias, a bundle folder or `bundled`.")] = "challenger",
     data: Annotated[
@@ -80,7 +82,7 @@ def deploy(
     raise typer.Exit(shipment.result in ("refused", "busy"))
 
 
-@app.command(epilog="Example: turncue status --json")
+@app.command(short_help="Show the champion and the rollout.", epilog="Example: turncue status --json")
 def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     """Show the champion, its servers, and the evidence of the rollout that is under way."""
     from turncue_flows import registry
@@ -91,7 +93,10 @@ def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     print(json.dumps(found) if as_json else tables.status_text(found))
 
 
-@app.command(epilog="Example: MLFLOW_TRACKING_URI=http://localhost:5000 turncue rollback")
+@app.command(
+    short_help="End a rollout, or undo the last one.",
+    epilog="Example: MLFLOW_TRACKING_URI=http://localhost:5000 turncue rollback",
+)
 def rollback(workdir: WorkdirOption = None) -> None:
     """End the rollout that is under way, or else go back to the champion before this one."""
     from turncue_flows import registry
@@ -101,7 +106,7 @@ def rollback(workdir: WorkdirOption = None) -> None:
         print(shipping.roll_back(registry.connect(Workdir.choose(workdir))))
 
 
-@app.command(epilog="Example: turncue restore champion dataset/")
+@app.command(short_help="Fetch a model version's dataset.", epilog="Example: turncue restore champion dataset/")
 def restore(
     model: Annotated[str, typer.Argument(help="A version, an alias or a models:/ URI.")],
     folder: Path,
@@ -117,7 +122,10 @@ def restore(
     print(f"data {entry.tags['data_hash']} of version {entry.version} is in {folder}")
 
 
-@app.command(epilog="Example: turncue doctor --storage s3://bucket/turncue")
+@app.command(
+    short_help="Check this machine and what it connects to.",
+    epilog="Example: turncue doctor --storage s3://bucket/turncue",
+)
 def doctor(
     model: ModelOption = None,
     storage: Annotated[str | None, typer.Option(metavar="URI", help="An S3 remote to check.")] = None,

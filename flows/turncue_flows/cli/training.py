@@ -53,7 +53,7 @@ def recipes() -> None:
         print(f"{name:<27} {load_recipe(name).description}")
 
 
-@app.command(epilog="Example: turncue demo --workdir demo/")
+@app.command(short_help="Train, register and serve a small model.", epilog="Example: turncue demo --workdir demo/")
 def demo(workdir: WorkdirOption = None) -> None:
     """Run every stage on the sample corpus, serve the result, and stream a turn through it."""
     for extra in ("train", "serve"):
@@ -64,7 +64,10 @@ def demo(workdir: WorkdirOption = None) -> None:
         print(tables.event_line(event), flush=True)
 
 
-@app.command(epilog="Example: turncue synth corpus/ en_US-john-medium en_US-ljspeech-medium --minutes 30")
+@app.command(
+    short_help="Write a corpus of synthetic turns.",
+    epilog="Example: turncue synth corpus/ en_US-john-medium en_US-ljspeech-medium --minutes 30",
+)
 def synth(
     folder: Path,
     voices: Annotated[list[str], typer.Argument(metavar="VOICE", help="Piper voice names, or Kokoro .bin files.")],
