@@ -15,8 +15,8 @@ from turncue.bundle import resolve
 from turncue.device import DEVICES
 from turncue.training.loop import Loop
 from turncue.training.setups import Lineage, state_prediction
+from turncue_flows.flow import run_recipe
 from turncue_flows.recipe import load_recipe
-from turncue_flows.run import run_recipe
 from turncue_flows.tracking import CURVE
 from turncue_flows.workdir import Workdir
 

@@ -4,38 +4,47 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, Self, TypeVar
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, model_validator
 
 from turncue.config import Config
 from turncue.errors import TurncueError, describe
+from turncue.hithink.config import Hearing
 from turncue.model.architecture import Architecture
 from turncue.streaming.policy import Eagerness, Policy, default_policies
 from turncue.streaming.slots import StateSpec
+from turncue.tape.config import SpeechConfig, TapeFormat
 
 FORMAT_VERSION = 1
 MANIFEST, WEIGHTS, STEP = "model.json", "weights.safetensors", "step.onnx"
+PRETRAINED_WEIGHTS = "model.safetensors"  # beside the other files of a `transformers` model
 BUNDLED = "bundled"
 
 Ref = str | Path | None
+_FileName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
 
 
-class Manifest(Config):
+class Described(Config):
+    """What every kind of bundle says of itself."""
+
     format_version: int = FORMAT_VERSION
-    kind: Literal["turnfsm"] = "turnfsm"
+    kind: str
     recipe: str | None = None
     data_hash: str | None = None
     code_version: str | None = None
-    thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
     metrics: dict[str, Any] = Field(default_factory=dict)
-    files: dict[Literal["weights.safetensors", "step.onnx"], str] = Field(description="The SHA-256 of each.")
-    state: list[StateSpec]
-    architecture: Architecture
+    files: dict[_FileName, str] = Field(description="The SHA-256 of each.")
+
+    @model_validator(mode="after")
+    def _has_weights(self) -> Self:
+        if not self.files.keys() & {WEIGHTS, PRETRAINED_WEIGHTS}:
+            raise ValueError("files names no weights")
+        return self
 
     @property
     def weights_digest(self) -> str:
-        return self.files["weights.safetensors"]
+        return self.files.get(WEIGHTS) or self.files[PRETRAINED_WEIGHTS]
 
     @property
     def name(self) -> str:
@@ -43,6 +52,31 @@ class Manifest(Config):
 
     def write(self, folder: Path) -> None:
         (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+
+
+class DetectorManifest(Described):
+    thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
+
+
+class Manifest(DetectorManifest):
+    kind: Literal["turnfsm"] = "turnfsm"
+    state: list[StateSpec]
+    architecture: Architecture
+
+
+class HiThinkManifest(DetectorManifest):
+    kind: Literal["hithink"] = "hithink"
+    hearing: Hearing
+
+
+class TapeManifest(Described):
+    kind: Literal["tape"] = "tape"
+    tape: TapeFormat
+    speech: SpeechConfig
+
+
+_KINDS: dict[str, type[Described]] = {"turnfsm": Manifest, "hithink": HiThinkManifest, "tape": TapeManifest}
+Wanted = TypeVar("Wanted", bound=Described)
 
 
 def digest(path: Path) -> str:
@@ -63,7 +97,7 @@ def resolve(ref: Ref) -> Path:
     return Path(ref).expanduser().absolute()
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path) -> Described:
     """Checks the whole bundle, so that a damaged one is refused by name before it can give a wrong answer."""
     path = folder / MANIFEST
     if not path.is_file():
@@ -74,7 +108,9 @@ def read_manifest(folder: Path) -> Manifest:
         fields = json.loads(path.read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:
             raise TurncueError(f"{folder}: bundle format {version} needs a newer turncue")
-        manifest = Manifest.model_validate(fields)
+        if fields["kind"] not in _KINDS:
+            raise TurncueError(f"{folder}: a model of kind {fields['kind']} needs a newer turncue")
+        manifest = _KINDS[fields["kind"]].model_validate(fields)
     except ValidationError as error:
         raise TurncueError(f"{path}: {describe(error)}") from None
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
@@ -82,4 +118,11 @@ def read_manifest(folder: Path) -> Manifest:
     for name, expected in manifest.files.items():
         if not (folder / name).is_file() or digest(folder / name) != expected:
             raise TurncueError(f"{folder / name}: missing or damaged")
+    return manifest
+
+
+def read_as(kind: type[Wanted], folder: Path) -> Wanted:
+    if not isinstance(manifest := read_manifest(folder), kind):
+        hint = "; it is for turncue talk, turncue tape eval and /v1/converse" * isinstance(manifest, TapeManifest)
+        raise TurncueError(f"{manifest.name} is a {manifest.kind} model, which cannot be used for this{hint}")
     return manifest

@@ -50,7 +50,7 @@ class DeepSpeedEngine:
             # It would spend most of a minute compiling a shared-memory all-reduce, where gloo does well enough.
             deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
         self.rank, self.workers = distributed.get_rank(), distributed.get_world_size()
-        self._objective, dtype = objective, device.dtype(compute.precision)
+        self.objective, dtype = objective, device.dtype(compute.precision)
         weights = list(objective.to(dtype).trainable().values())
         self.trainable = sum(weight.numel() for weight in weights)
         optimizer = torch.optim.AdamW(
@@ -97,7 +97,7 @@ class DeepSpeedEngine:
         from deepspeed.utils import safe_get_full_fp32_param
 
         weights = {}
-        for name, weight in self._objective.trainable().items():
+        for name, weight in self.objective.trainable().items():
             whole = safe_get_full_fp32_param(weight)
             if self.rank == 0:
                 weights[name] = (weight if whole is None else whole).detach().to("cpu", torch.float32, copy=True)

@@ -11,8 +11,8 @@ from turncue.audio.pcm import to_int16
 from turncue.clock import STEP_SAMPLES
 from turncue.corpus.schema import Label, Row, read_rows
 from turncue_flows import cluster, console, registry
+from turncue_flows.flow import run_recipe
 from turncue_flows.recipe import load_recipe
-from turncue_flows.run import run_recipe
 from turncue_flows.serving.launch import serving
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.workdir import Workdir

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import yaml
 from pydantic import Field, PositiveInt, model_validator
+from typing_extensions import TypeVar
 
 from turncue.canary.config import CanaryConfig
 from turncue.config import Config
@@ -13,23 +14,62 @@ from turncue.corpus.labelling import LabelConfig
 from turncue.corpus.rules import DataConfig
 from turncue.errors import TurncueError
 from turncue.evaluation.config import EvaluationConfig, GateConfig
-from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, StateConfig
+from turncue.hithink.config import (
+    AudioModelConfig,
+    HiThinkEvaluation,
+    HiThinkGate,
+    IntentConfig,
+    LabelSchedule,
+    SampleConfig,
+)
+from turncue.judge.config import JudgeConfig
+from turncue.tape.config import CallConfig, SpeechConfig, TapeEvaluation, TapeFormat, TapeGate, TapeSchedule
+from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, Schedule, StateConfig
 from turncue.training.scenes import SceneConfig
 from turncue_flows import s3
 from turncue_flows.overrides import merged, validated, with_overrides
 
 
-class Recipe(Config):
+class BaseRecipe(Config):
     name: str
+    kind: str
     description: str = ""
     seed: int = Field(0, ge=0)
-    start_from: str | None = Field(None, description="A model to fine-tune, which skips `encoder` and `align`.")
     storage: str | None = Field(None, description="A DVC remote. In S3 it also holds the stages' files.")
     cache_days: float = Field(14, ge=1, description="A stage that no run has used for this long is removed.")
     data_workers: PositiveInt | None = Field(None, description="Ray Data tasks at once; by default one per core.")
     compute: ComputeConfig = ComputeConfig()
     data: DataConfig = DataConfig()
+
+    @model_validator(mode="after")
+    def _batches_divide(self) -> Self:
+        for name in self.as_file():
+            try:
+                if isinstance(schedule := getattr(self, name), Schedule):
+                    schedule.micro_batch(self.compute.workers)
+            except ValueError as error:
+                raise ValueError(f"{name}.{error}") from None
+        return self
+
+    def as_file(self) -> dict[str, Any]:
+        """Every setting that applies, in a form that loads again."""
+        return self.model_dump(mode="json")
+
+
+class AudioRecipe(BaseRecipe):
     label: LabelConfig = LabelConfig()
+    intent: IntentConfig | None = Field(None, description="Labels from transcripts, by a language model.")
+
+    @model_validator(mode="after")
+    def _intent_has_word_times(self) -> Self:
+        if self.intent and not self.label.aligner:
+            raise ValueError("intent needs a label.aligner, such as openai/whisper-base")
+        return self
+
+
+class Recipe(AudioRecipe):
+    kind: Literal["turnfsm"] = "turnfsm"
+    start_from: str | None = Field(None, description="A model to fine-tune, which skips `encoder` and `align`.")
     scenes: SceneConfig = SceneConfig()
     model: ModelConfig = ModelConfig()
     encoder: DistilConfig = DistilConfig()
@@ -41,29 +81,51 @@ class Recipe(Config):
     canary: CanaryConfig = CanaryConfig()
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _has_one_model(self) -> Self:
         if self.start_from and "model" in self.model_fields_set:
             raise ValueError("model cannot be set together with start_from, which brings its own; set start_from=null")
-        for name in ("train",) if self.start_from else ("encoder", "align", "train"):
-            try:
-                if schedule := getattr(self, name):
-                    schedule.micro_batch(self.compute.workers)
-            except ValueError as error:
-                raise ValueError(f"{name}.{error}") from None
         return self
 
     def as_file(self) -> dict[str, Any]:
-        """Every setting that applies, in a form that loads again."""
         return self.model_dump(mode="json", exclude={"model", "encoder", "align"} if self.start_from else None)
+
+
+class HiThinkRecipe(AudioRecipe):
+    kind: Literal["hithink"] = "hithink"
+    intent: IntentConfig = IntentConfig()
+    samples: SampleConfig = SampleConfig()
+    model: AudioModelConfig = AudioModelConfig()
+    train: LabelSchedule = LabelSchedule()
+    evaluate: HiThinkEvaluation = HiThinkEvaluation()
+    gate: HiThinkGate = HiThinkGate()
+
+
+class TapeRecipe(BaseRecipe):
+    kind: Literal["tape"] = "tape"
+    calls: CallConfig = CallConfig()
+    rewrite: JudgeConfig | None = Field(None, description="Recasts chats as speech. Spoken text needs none.")
+    model: str = Field("HuggingFaceTB/SmolLM2-135M-Instruct", description="A chat model, by name or folder.")
+    tape: TapeFormat = TapeFormat()
+    speech: SpeechConfig = SpeechConfig()
+    train: TapeSchedule = TapeSchedule()
+    evaluate: TapeEvaluation = TapeEvaluation()
+    gate: TapeGate = TapeGate()
+
+
+_KINDS: dict[str, type[BaseRecipe]] = {"turnfsm": Recipe, "hithink": HiThinkRecipe, "tape": TapeRecipe}
+# Stages are the streaming detector's unless they say otherwise.
+OfKind = TypeVar("OfKind", bound=BaseRecipe, default=Recipe)
 
 
 def built_in() -> dict[str, Path]:
     return {path.stem: path for path in sorted((Path(__file__).parent / "recipes").glob("*.yaml"))}
 
 
-def load_recipe(name: str, overrides: Sequence[str] = (), data: Sequence[str | Path] = ()) -> Recipe:
+def load_recipe(name: str, overrides: Sequence[str] = (), data: Sequence[str | Path] = ()) -> Any:
     settings = with_overrides(_settings(name, Path(), ()), overrides)
-    return validated(Recipe, merged(settings, {"data": {"paths": list(data)}} if data else {}), f"recipe {name}: ")
+    if (kind := _KINDS.get(str(settings.get("kind", "turnfsm")))) is None:
+        raise TurncueError(f"recipe {name}: kind is one of {', '.join(_KINDS)}")
+    return validated(kind, merged(settings, {"data": {"paths": list(data)}} if data else {}), f"recipe {name}: ")
 
 
 class _Loader(yaml.SafeLoader):

@@ -12,8 +12,8 @@ from turncue_flows.tracking import Tracker
 from turncue_flows.workdir import Workdir
 
 
-def known_version(client: Any, identity: str) -> Any:
-    found = client.search_model_versions(f"name = '{registry.MODEL_NAME}' and tags.identity = '{identity}'")
+def known_version(client: Any, kind: str, identity: str) -> Any:
+    found = client.search_model_versions(f"name = '{registry.NAMES[kind]}' and tags.identity = '{identity}'")
     return found[0] if found else None
 
 
@@ -27,8 +27,8 @@ def create_version(
         client.log_text(tracker.run_id, text, f"{identity}/{name}")
     for name in (*manifest.files, MANIFEST):
         client.log_artifact(tracker.run_id, str(bundle / name), f"{identity}/bundle")
-    if not client.search_registered_models(f"name = '{registry.MODEL_NAME}'"):
-        client.create_registered_model(registry.MODEL_NAME, description="The streaming turn detector.")
+    if not registry.registered_model(client, model := registry.NAMES[manifest.kind]):
+        client.create_registered_model(model)
     described = {
         "format_version": registry.ENTRY_FORMAT_VERSION,
         "identity": identity,
@@ -39,15 +39,15 @@ def create_version(
     }
     source = f"{client.get_run(tracker.run_id).info.artifact_uri}/{identity}/bundle"
     return client.create_model_version(
-        registry.MODEL_NAME, source, tracker.run_id, {key: str(value) for key, value in {**described, **tags}.items()}
+        model, source, tracker.run_id, {key: str(value) for key, value in {**described, **tags}.items()}
     )
 
 
 def register_bundle(bundle: Path, workdir: Workdir) -> Any:
     """For a model that no run made here, such as the bundled one."""
-    name, identity = read_manifest(bundle).name, fingerprint(digest(bundle / MANIFEST))
+    manifest, identity = read_manifest(bundle), fingerprint(digest(bundle / MANIFEST))
     workdir.create()
-    tracker = Tracker(workdir, identity, name, {})
-    entry = known_version(tracker.client, identity) or create_version(tracker, bundle, identity, {}, {})
+    tracker = Tracker(workdir, identity, manifest.name, {})
+    entry = known_version(tracker.client, manifest.kind, identity) or create_version(tracker, bundle, identity, {}, {})
     tracker.finish("FINISHED")
     return entry

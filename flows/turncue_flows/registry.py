@@ -18,6 +18,7 @@ from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.workdir import Workdir
 
 MODEL_NAME = "turncue"
+NAMES = {"turnfsm": MODEL_NAME, "hithink": "turncue-hithink", "tape": "turncue-tape"}  # by the kind of model
 CHAMPION, CHALLENGER = "champion", "challenger"
 ENTRY_FORMAT_VERSION = 1
 # By default MLflow spends four minutes on a server that is down.
@@ -82,8 +83,8 @@ def registered_model(client: Any, name: str = MODEL_NAME) -> Any:
     return unless("RESOURCE_DOES_NOT_EXIST", lambda: client.get_registered_model(name))
 
 
-def aliases(client: Any) -> dict[str, str]:
-    model = registered_model(client)
+def aliases(client: Any, name: str = MODEL_NAME) -> dict[str, str]:
+    model = registered_model(client, name)
     return {alias: str(number) for alias, number in model.aliases.items()} if model else {}
 
 

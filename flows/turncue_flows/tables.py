@@ -1,5 +1,6 @@
 """Events and figures as text for a person."""
 
+import json
 from typing import Any
 
 from turncue.evaluation.wording import MAIN, value_and_interval
@@ -11,7 +12,8 @@ def event_line(fields: dict[str, Any]) -> str:
         return f"{fields['time']:8.2f}  {fields['state']:<14}{beliefs}"
     speech = f"turn {fields['turn']}, speech {fields['start']:.2f}-{fields['end']:.2f}"
     reason = f", {fields['reason']}" if "reason" in fields else ""
-    return f"{fields['time']:8.2f}  {fields['type']:<14}{speech}, p {fields['probability']:.2f}{reason}"
+    said = f", {json.dumps(fields['transcript'], ensure_ascii=False)}" if fields.get("transcript") else ""
+    return f"{fields['time']:8.2f}  {fields['type']:<14}{speech}, p {fields['probability']:.2f}{reason}{said}"
 
 
 def _aligned(rows: list[list[str]]) -> str:
@@ -23,19 +25,22 @@ def _estimate(name: str, estimate: dict[str, float] | None) -> str:
     return "{} ({})".format(*value_and_interval(name, estimate)) if estimate else "-"
 
 
-def report_text(report: dict[str, Any]) -> str:
+def report_text(report: dict[str, Any], main_only: bool = True) -> str:
     """Every figure overall, and the main ones for each slice."""
     parts = []
     for title, found in report.items():
         systems = found["systems"]
         names = dict.fromkeys(
-            name for figures in systems.values() for name in figures if title == "all" or name in MAIN
+            name for figures in systems.values() for name in figures if title == "all" or name in MAIN or not main_only
         )
         rows = [
             [name.replace("_s_", "_").removesuffix("_s"), *(_estimate(name, f.get(name)) for f in systems.values())]
             for name in names
         ]
         counts = ", ".join(f"{count} {name}" for name, count in found["counts"].items())
+        if rule := found.get("best_rule"):
+            level = "any level" if rule["least_db"] is None else f"{rule['least_db']} dB or more"
+            counts += f"; the best rule stops the agent after {rule['seconds']} s of speech at {level}"
         parts.append(f"{title}: {counts}\n{_aligned([['', *systems], *rows])}")
     return "\n\n".join(parts)
 
@@ -69,3 +74,27 @@ def status_text(status: dict[str, Any]) -> str:
         ]
         parts.append(f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}\n{_aligned(rows)}")
     return "\n\n".join(filter(None, parts))
+
+
+def message_line(message: dict[str, Any]) -> str:
+    detail = json.dumps(message["text"], ensure_ascii=False) if "text" in message else ""
+    detail = f"after {message['wait_s']:.2f} s" if "wait_s" in message else detail
+    return f"{message['time']:8.2f}  {message['type']:<14}{detail}".rstrip()
+
+
+def tape_text(found: dict[str, Any]) -> str:
+    parts = [
+        f"{name}: "
+        + ", ".join(f"{key} {round(value, 3) if isinstance(value, float) else value}" for key, value in figures.items())
+        for name, figures in found.items()
+        if name != "sources"
+    ]
+    for name, source in found.get("sources", {}).items():
+        rows = [
+            [wanted, *map(str, given.values()), str(source["f1"].get(wanted, ""))]
+            for wanted, given in source["confusion"].items()
+        ]
+        parts.append(
+            f"\n{name}: targets down, predictions across\n{_aligned([['', *source['confusion'], 'F1'], *rows])}"
+        )
+    return "\n".join(parts)

@@ -1,6 +1,7 @@
 """Runs the training loop on Ray Train, and follows it from the driver."""
 
 import json
+import math
 import os
 import shutil
 import threading
@@ -29,7 +30,7 @@ from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Summary, write_json
 from turncue_flows.tracking import CURVE, Curve
 
-_OUTCOME = "outcome.json"
+_OUTCOME, _BEST = "outcome.json", "best.json"
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,8 @@ def _work(config: dict[str, _Job]) -> None:
     with FileLock(job.folder / "fetching.partial"):
         job.mirror.pull(*job.task.reads)
         job.mirror.pull_longer(job.folder / CURVE)
+        if job.schedule.patience and job.task.writes:
+            job.mirror.pull(job.folder / _BEST, job.task.writes)
     torch.manual_seed(job.seed)
     try:
         summary = _train(job, is_first)
@@ -67,7 +70,7 @@ def _train(job: _Job, is_first: bool) -> Summary:
     job.device.open()
     objective, train, dev = job.task.work()
     engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
-    loop = Loop(job.schedule, train, dev, job.seed)
+    loop, best = Loop(job.schedule, train, dev, job.seed), _Best(job, engine)
     with (job.folder / CURVE if is_first else Path(os.devnull)).open("a", buffering=1) as curve:
 
         def note(point: dict[str, float]) -> None:
@@ -76,15 +79,48 @@ def _train(job: _Job, is_first: bool) -> Summary:
                 with suppress(TurncueError):
                     job.mirror.push(job.folder / CURVE)
 
-        loop.run(engine, note)
-    held_out = {"dev_loss": dev} | {f"dev_loss_{name}": control for name, control in objective.controls(dev).items()}
-    losses = {name: loop.validate(engine, examples) for name, examples in held_out.items() if len(examples.lengths)}
-    assert job.task.writes
-    engine.save_trained(job.task.writes)
-    return {"steps": loop.steps, "trainable": engine.trainable, "losses": losses}
+        steps = loop.run(engine, note, best.stops if job.schedule.patience else None)
+    scores = loop.validate(engine, dev)
+    for name, control in objective.controls(dev).items():
+        scores |= {f"{key}_{name}": value for key, value in loop.validate(engine, control).items()}
+    if not best.step or best.is_beaten_by(scores):
+        best.keep(steps, scores)
+    return {"steps": steps, "best_step": best.step, "trainable": engine.trainable, "losses": best.scores}
 
 
-def fit(context: Context, task: Task, schedule: Schedule, device: Device) -> Summary:
+class _Best:
+    """The weights that the stage will leave, and their scores. Every worker decides alike, after a restart too."""
+
+    def __init__(self, job: _Job, engine: DeepSpeedEngine) -> None:
+        self._job, self._engine, self._record = job, engine, job.folder / _BEST
+        is_resumed = job.schedule.patience and self._record.exists()
+        self.step, self.scores = json.loads(self._record.read_text("utf-8")) if is_resumed else (0, {})
+
+    def is_beaten_by(self, scores: dict[str, float]) -> bool:
+        is_lower = scores.get("dev_loss", math.inf) < self.scores.get("dev_loss", math.inf)
+        return is_lower and self._engine.objective.may_be_best(scores)
+
+    def keep(self, step: int, scores: dict[str, float]) -> None:
+        weights = self._job.task.writes
+        assert weights
+        self.step, self.scores = step, scores
+        self._engine.save_trained(partial := weights.with_suffix(".partial"))
+        if self._engine.rank == 0:
+            partial.replace(weights)
+            write_json(self._record, (step, scores))
+
+    def stops(self, step: int, scores: dict[str, float]) -> bool:
+        job = self._job
+        assert job.task.writes and job.schedule.patience
+        if self.is_beaten_by(scores):
+            self.keep(step, scores)
+            if self._engine.rank == 0:
+                job.mirror.push(job.task.writes)
+                job.mirror.push(self._record)
+        return bool(self.step) and step - self.step >= job.schedule.patience * job.schedule.checkpoint_steps
+
+
+def fit(context: Context[Any], task: Task, schedule: Schedule, device: Device) -> Summary:
     """Carries on from the stage's last checkpoint, if there is one."""
     run, compute, checkpoints = context.run, context.run.recipe.compute, context.folder / "checkpoints"
     cluster.send_logs_to(run.workdir.log)
@@ -133,7 +169,7 @@ def _storage(folder: Path, mirror: Mirror) -> dict[str, Any]:
     return {"storage_path": uri.removeprefix(s3.SCHEME), "storage_filesystem": files}
 
 
-def _follow(context: Context, finished: Future[Any]) -> None:
+def _follow(context: Context[Any], finished: Future[Any]) -> None:
     """Training goes on while MLflow is away, and its curve is logged later."""
     run, curve, warned = context.run, Curve(context.name, context.folder), False
     with console.progress(context.name) as advance:

@@ -41,5 +41,9 @@ class Workdir:
         return self.root / "artifacts"
 
     @property
+    def judge_cache(self) -> Path:
+        return self.root / "judge.db"
+
+    @property
     def log(self) -> Path:
         return self.root / "turncue.log"

@@ -45,10 +45,12 @@ def turnfsm(encoder="whisper", lm=None, width=32, states="probes"):
 
 
 def save_tiny_models(folder):
-    language_model().save_pretrained(folder / "lm")
+    language_model(vocab_size=257).save_pretrained(folder / "lm")
     bytes_only = ByteLevelBPETokenizer()
     bytes_only.train_from_iterator([], vocab_size=256, show_progress=False)
-    PreTrainedTokenizerFast(tokenizer_object=bytes_only._tokenizer).save_pretrained(folder / "lm")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytes_only._tokenizer, eos_token="<|end|>")
+    tokenizer.chat_template = "{% for message in messages %}{{ message.content }}<|end|>{% endfor %}"
+    tokenizer.save_pretrained(folder / "lm")
     sizes = {"d_model": 32, "encoder_layers": 2, "encoder_attention_heads": 2, "encoder_ffn_dim": 64}
     sizes |= {"decoder_layers": 1, "decoder_attention_heads": 2, "decoder_ffn_dim": 8, "init_std": 0.1}
     WhisperModel(WhisperConfig(**sizes)).save_pretrained(folder / "whisper")

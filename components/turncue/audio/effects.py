@@ -96,6 +96,22 @@ def reverberate(samples: Samples, response: Samples, wet: float) -> Samples:
     return samples + signal.oaconvolve(samples, tail)[: len(samples)]
 
 
+def loudspeaker(rng: Generator, samples: Samples) -> Samples:
+    """A small one, with no bass, driven hard enough to distort a little."""
+    low_cut = signal.butter(2, rng.uniform(200, 700), "highpass", fs=SAMPLE_RATE, output="sos")
+    played = np.tanh(at_level(signal.sosfilt(low_cut, samples).astype(np.float32), rng.uniform(-20, -6)))
+    return at_level(played, 20 * np.log10(rms(samples)))
+
+
+def from_afar(rng: Generator, samples: Samples, response: Samples, wet: float) -> Samples:
+    """Across the room or turned away: more room than direct sound, and often less of the high notes."""
+    heard = reverberate(samples, response, wet)
+    if rng.random() < 0.6:
+        muffled = signal.butter(rng.integers(1, 3), rng.uniform(1500, 5000), fs=SAMPLE_RATE, output="sos")
+        heard = signal.sosfilt(muffled, heard).astype(np.float32)
+    return at_level(heard, 20 * np.log10(rms(samples)))
+
+
 def colour(rng: Generator, samples: Samples) -> Samples:
     """Another microphone: a random tilt and a random low cut."""
     tilted = signal.lfilter([1, rng.uniform(-0.7, 0.7)], [1, rng.uniform(-0.4, 0.4)], samples)

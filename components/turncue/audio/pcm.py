@@ -64,3 +64,8 @@ def decode_chunk(chunk: Chunk, encoding: Encoding, partial: bytes) -> tuple[Samp
     data, wire_type = partial + bytes(chunk), _WIRE_TYPES[encoding]
     values = np.frombuffer(data, wire_type, len(data) // wire_type.itemsize)
     return from_mulaw(values) if encoding == "mulaw" else to_float(values), data[values.nbytes :]
+
+
+def encode_chunk(samples: Samples, encoding: Encoding) -> bytes:
+    values = to_mulaw(samples) if encoding == "mulaw" else to_int16(samples) if encoding == "pcm16" else samples
+    return values.astype(_WIRE_TYPES[encoding]).tobytes()

@@ -23,6 +23,10 @@ class CallTurn:
     spans: list[Span]
     label: Label
 
+    @property
+    def labelled(self) -> dict[str, str]:
+        return {"label": self.label, "label_by": "rule", "label_how": "what came next in the call"}
+
 
 def sides_of(user: Samples, agent: Samples) -> tuple[list[Span], list[Span]] | None:
     """The user's speech and the agent's playback, or None if the channels are not two sides of a call."""

@@ -59,11 +59,15 @@ def language(fields: Fields) -> str | None:
 def label(fields: Fields, role: str | None) -> Fields:
     given = _word(fields.get("label"))
     if role:
-        return {"label": Label(role), "label_by": "rule"}
+        return {"label": Label(role), "label_by": "rule", "label_how": "the role of its source"}
     if given in list(Label):
-        return {"label": Label(given), "label_by": _word(fields.get("label_by")) or "people"}
+        made = {
+            "label_by": _word(fields.get("label_by")) or "people",
+            "label_how": str(fields.get("label_how", "given")),
+        }
+        return {"label": Label(given), **made}
     if _word(fields.get("language")) == _NO_LANGUAGE:
-        return {"label": Label.NOISE, "label_by": "rule"}
+        return {"label": Label.NOISE, "label_by": "rule", "label_how": "its language is none"}
     if given is not None:
         raise TurncueError(f"label {fields['label']!r} is not one of {', '.join(Label)}")
     return {}
@@ -97,4 +101,5 @@ def from_silences(fields: Fields, duration: float) -> Fields:
     edges = [0.0, *(edge for silence in silences for edge in (silence.start, silence.end)), duration]
     spans = list(zip(edges[::2], edges[1::2], strict=True))[: len(silences) + (not ends)]
     speech = [(start, end) for start, end in spans if end - start > 0.01]
-    return {"speech": speech, "label": Label.COMPLETE if ends else Label.INCOMPLETE, "label_by": "people"}
+    made = {"label_by": "people", "label_how": "given"}
+    return {"speech": speech, "label": Label.COMPLETE if ends else Label.INCOMPLETE, **made}

@@ -134,5 +134,5 @@ def _call_rows(user: Samples, spoken: list[Span], playback: list[Span], common: 
             name: intervals((max(a, first) - first, min(b, last) - first) for a, b in spans if a < last and b > first)
             for name, spans in (("speech", turn.spans), ("playback", playback))
         }
-        described = {"id": f"{common['id']}@{onset:.2f}", "label": turn.label, "label_by": "rule"}
+        described = {"id": f"{common['id']}@{onset:.2f}", **turn.labelled}
         yield Row.model_validate(common | _clip(user[to_samples(first) : to_samples(last)]) | timed | described)

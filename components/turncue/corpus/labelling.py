@@ -15,6 +15,7 @@ from turncue.corpus.ingest import BadRow
 from turncue.corpus.schema import MIN_PAUSE_S, Label, Row, intervals
 from turncue.corpus.vad import speech_spans
 
+BY_DEFAULT = "whether it has speech"
 # A teacher that hears only a word or two knows less than the label does.
 _MIN_TEACHER_CONTEXT_S = 0.8
 
@@ -41,7 +42,7 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
         return BadRow(f"{row.source} id {row.id}", f"{said}, but no speech was found in it")
     update: dict[str, object] = {"speech": intervals(spans)}
     if row.label is None:
-        update |= {"label": Label.COMPLETE if spans else Label.NOISE, "label_by": "rule"}
+        update |= {"label": Label.COMPLETE if spans else Label.NOISE, "label_by": "rule", "label_how": BY_DEFAULT}
     if config.aligner and row.text and row.speech is None and not row.words:
         from turncue.corpus.word_times import aligner
 

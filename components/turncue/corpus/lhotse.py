@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
@@ -29,13 +29,18 @@ class _Source(BaseModel):
     source: str
 
 
-class _Recording(BaseModel):
+class Recording(BaseModel):
     id: str
     sources: list[_Source]
     transforms: list[dict[str, Any]] | None = None
 
+    @property
+    def changes(self) -> set[str]:
+        """Its transforms that move or alter what is heard."""
+        return {str(transform.get("name")) for transform in self.transforms or []} - {"Resample"}
 
-class _Segment(BaseModel):
+
+class Segment(BaseModel):
     id: str
     recording_id: str
     start: FiniteFloat
@@ -54,6 +59,14 @@ class _Segment(BaseModel):
     def words(self) -> list[str]:
         return _MARKS.sub(" ", self.text or "").split()
 
+    @property
+    def timed_words(self) -> list[tuple[float, float, str]]:
+        items = (self.alignment or {}).get("word", [])
+        timed = TypeAdapter(list[tuple[str, FiniteFloat, FiniteFloat]]).validate_python(
+            [list(item.values() if isinstance(item, dict) else item)[:3] for item in items]
+        )
+        return [(at, at + length, word) for word, at, length in timed]
+
 
 class _Cut(BaseModel):
     type: Literal["MonoCut", "MultiCut"]
@@ -61,8 +74,13 @@ class _Cut(BaseModel):
     start: FiniteFloat
     duration: FiniteFloat
     channel: int | list[int]
-    recording: _Recording
-    supervisions: list[_Segment] = []
+    recording: Recording
+    supervisions: list[Segment] = []
+
+
+class Listed(NamedTuple):
+    recording: Recording
+    segments: list[tuple[int, Segment]]  # each with its line's number
 
 
 def kind_of(path: Path) -> str | None:
@@ -92,8 +110,14 @@ def partner_of(path: Path) -> Path:
 def read_rows(path: Path) -> Iterator[Entry]:
     """Of a file of cuts or supervisions."""
     split = re.search(r"(?<![a-z])(train|dev|test)(?![a-z])", _NAME.split(path.name)[3].lower())
-    for number, row in _cuts(path) if kind_of(path) == "cuts" else _supervisions(path):
-        yield number, row if isinstance(row, str) else row | {"split": split and split[1]}
+    for found in recordings_of(path):
+        for number, row in _rows(*found) if isinstance(found, Listed) else [found]:
+            yield number, row if isinstance(row, str) else row | {"split": split and split[1]}
+
+
+def recordings_of(path: Path) -> Iterator[Listed | tuple[int, str]]:
+    """Or a line's number, with the reason why it cannot be read."""
+    return _cuts(path) if kind_of(path) == "cuts" else _supervisions(path)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
@@ -114,10 +138,10 @@ def _parsed(path: Path, model: type[BaseModel]) -> Iterator[tuple[int, Any]]:
             yield number, "not JSON; each line must hold one object"
 
 
-def _supervisions(path: Path) -> Iterator[Entry]:
-    recordings = {one.id: one for _, one in _parsed(partner_of(path), _Recording) if not isinstance(one, str)}
+def _supervisions(path: Path) -> Iterator[Listed | tuple[int, str]]:
+    recordings = {one.id: one for _, one in _parsed(partner_of(path), Recording) if not isinstance(one, str)}
     by_recording = defaultdict(list)
-    for number, segment in _parsed(path, _Segment):
+    for number, segment in _parsed(path, Segment):
         if isinstance(segment, str):
             yield number, segment
         elif segment.recording_id not in recordings:
@@ -125,27 +149,27 @@ def _supervisions(path: Path) -> Iterator[Entry]:
         else:
             by_recording[segment.recording_id].append((number, segment))
     for name, segments in by_recording.items():
-        yield from _rows(recordings[name], segments)
+        yield Listed(recordings[name], segments)
 
 
-def _cuts(path: Path) -> Iterator[Entry]:
+def _cuts(path: Path) -> Iterator[Listed | tuple[int, str]]:
     for number, cut in _parsed(path, _Cut):
         if isinstance(cut, str):
             yield number, cut
             continue
-        whole = _Segment(id=cut.id, recording_id=cut.recording.id, start=0, duration=cut.duration, channel=cut.channel)
+        whole = Segment(id=cut.id, recording_id=cut.recording.id, start=0, duration=cut.duration, channel=cut.channel)
         # A supervision's times count from the cut's start, and its alignment's from the recording's.
         segments = [one.model_copy(update={"start": cut.start + one.start}) for one in cut.supervisions or [whole]]
-        yield from _rows(cut.recording, [(number, segment) for segment in segments])
+        yield Listed(cut.recording, [(number, segment) for segment in segments])
 
 
-def _rows(recording: _Recording, numbered: list[tuple[int, _Segment]]) -> Iterator[Entry]:
+def _rows(recording: Recording, numbered: list[tuple[int, Segment]]) -> Iterator[Entry]:
     line_of = {id(segment): number for number, segment in numbered}
-    sides: dict[str, list[_Segment]] = defaultdict(list)
+    sides: dict[str, list[Segment]] = defaultdict(list)
     for _, segment in numbered:
         # A transcript of nothing but marks is not speech.
         sides[str(segment.channel)] += [segment] * bool(segment.words or not segment.text)
-    turns: list[tuple[list[_Segment], Fields]] = [([one], {}) for side in sides.values() for one in side]
+    turns: list[tuple[list[Segment], Fields]] = [([one], {}) for side in sides.values() for one in side]
     if len(sides) == 2:
         one, other = sides.values()
         turns = [*_turns(one, other), *_turns(other, one)]
@@ -158,13 +182,13 @@ def _rows(recording: _Recording, numbered: list[tuple[int, _Segment]]) -> Iterat
             yield line_of[id(segments[0])], f"alignment {describe(error)}"
 
 
-def _turns(own: list[_Segment], other: list[_Segment]) -> Iterator[tuple[list[_Segment], Fields]]:
+def _turns(own: list[Segment], other: list[Segment]) -> Iterator[tuple[list[Segment], Fields]]:
     """In a conversation a segment is not a turn, so what came next labels each pause, as in a recorded call."""
 
-    def is_brief(segment: _Segment) -> bool:
+    def is_brief(segment: Segment) -> bool:
         return 0 < len(segment.words) <= _FEEDBACK_WORDS
 
-    def span(segment: _Segment) -> tuple[float, float]:
+    def span(segment: Segment) -> tuple[float, float]:
         """Transcribers leave silence around a segment, which would make "uh-huh" look long."""
         margin = max(0, segment.duration - calls.FEEDBACK_S / 2) / 2 * is_brief(segment)
         return segment.start + margin, segment.end - margin
@@ -172,12 +196,12 @@ def _turns(own: list[_Segment], other: list[_Segment]) -> Iterator[tuple[list[_S
     by_span = {span(segment): segment for segment in own}
     floor = merge((span(segment) for segment in other if not is_brief(segment)), _SAME_FLOOR_S)
     for turn in calls.turns_of(sorted(by_span), floor):
-        yield [by_span[spoken] for spoken in turn.spans], {"label": turn.label, "label_by": "rule"}
+        yield [by_span[spoken] for spoken in turn.spans], turn.labelled
 
 
-def _row(recording: _Recording, segments: Sequence[_Segment]) -> Fields:
+def _row(recording: Recording, segments: Sequence[Segment]) -> Fields:
     first = segments[0]
-    if changes := {str(transform.get("name")) for transform in recording.transforms or []} - {"Resample"}:
+    if changes := recording.changes:
         raise TurncueError(f"its recording has a {min(changes)} transform; use the manifest from before augmentation")
     channels = first.channel if isinstance(first.channel, list) else [first.channel]
     source = next((source for source in recording.sources if channels[0] in source.channels), None)
@@ -185,13 +209,10 @@ def _row(recording: _Recording, segments: Sequence[_Segment]) -> Fields:
         raise TurncueError(f"recording {recording.id} has no channel {channels[0]}")
     if source.type != "file":
         raise TurncueError(f"its audio is a {source.type}, not a file; Lhotse's save_audios turns it into one")
-    items = [item for segment in segments for item in (segment.alignment or {}).get("word", [])]
-    timed = TypeAdapter(list[tuple[str, FiniteFloat, FiniteFloat]]).validate_python(
-        [list(item.values() if isinstance(item, dict) else item)[:3] for item in items]
-    )
     words = [
-        {"word": word, "start": max(0, at - first.start), "end": at + length - first.start}
-        for word, at, length in timed
+        {"word": word, "start": max(0, start - first.start), "end": end - first.start}
+        for segment in segments
+        for start, end, word in segment.timed_words
         if _MARKS.sub("", word).strip()
     ]
     return {

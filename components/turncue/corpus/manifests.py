@@ -23,7 +23,8 @@ _NAMES = {
     "end": "end end_time",
 }
 _PLAIN_NAMES = (
-    "id label label_by split source channel duration sample_rate words speech playback intent_time silence_spans"
+    "id label label_by label_how split source channel duration sample_rate words speech playback intent_time "
+    "silence_spans"
 )
 
 Fields = dict[str, Any]

@@ -29,7 +29,9 @@ Split = Literal["train", "dev", "test"]
 
 class Label(StrEnum):
     COMPLETE = "complete"
+    RESPONSE = "response"  # complete, and known to ask for an answer
     INCOMPLETE = "incomplete"
+    INTERRUPTION = "interruption"  # incomplete, and already asking for the floor
     HOLDS = "holds"  # inner pauses are holds; nothing is known about the end
     BACKCHANNEL = "backchannel"  # feedback during playback, and a complete turn otherwise
     NOT_ADDRESSED = "not_addressed"
@@ -42,7 +44,11 @@ class Label(StrEnum):
 
     @property
     def is_finished_turn(self) -> bool:
-        return self in (Label.COMPLETE, Label.BACKCHANNEL)
+        return self in (Label.COMPLETE, Label.RESPONSE, Label.BACKCHANNEL)
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self in (Label.INCOMPLETE, Label.INTERRUPTION)
 
 
 class Interval(Config):
@@ -89,6 +95,7 @@ class Row(Config):
     intent_time: float | None = Field(None, ge=0, description="When the words first show a wish for the floor.")
     label: Label | None = None
     label_by: Literal["people", "rule", "model"] | None = None
+    label_how: str | None = Field(None, description="The rule, or the models and their answers.")
     teacher: list[float | None] | None = Field(None, description="A model's belief that each span ends the turn.")
     speaker: str | None = None
     recording: str | None = Field(None, description="Stands in for an unknown speaker when rows are split.")

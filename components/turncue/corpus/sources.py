@@ -133,7 +133,7 @@ def _parquet(path: Path, source: str) -> list[Batch]:
 
 def _folder(folder: Path) -> list[Batch]:
     """Its Parquet files, `metadata` and Lhotse manifests, and every audio file that none of those mentions."""
-    visible = [path for path in sorted(folder.rglob("*")) if path.is_file() and not _hidden(path.relative_to(folder))]
+    visible = visible_files(folder)
     kinds = {path: lhotse.kind_of(path) for path in visible}
     # Cuts are made from supervisions, so to take both would be to take everything twice.
     lhotse_kind = "cuts" if "cuts" in kinds.values() else "supervisions"
@@ -157,6 +157,10 @@ def _folder(folder: Path) -> list[Batch]:
     if not batches:
         raise TurncueError(f"{folder}: holds no audio or Parquet files")
     return batches
+
+
+def visible_files(folder: Path) -> list[Path]:
+    return [path for path in sorted(folder.rglob("*")) if path.is_file() and not _hidden(path.relative_to(folder))]
 
 
 def _hidden(path: Path) -> bool:

@@ -19,7 +19,7 @@ def group_of(row: Mapping[str, Any]) -> str:
     return f"recording {row['source']}/{row['recording'] or row['id']}"
 
 
-def _lot(group: str) -> float:
+def lot_of(group: str) -> float:
     return int.from_bytes(hashlib.sha256(group.encode()).digest()[:8]) / 2**64
 
 
@@ -30,8 +30,8 @@ def _fixed_split(row: Mapping[str, Any], config: DataConfig) -> Split | None:
     return use or row["split"]
 
 
-def _drawn_split(row: Mapping[str, Any], config: DataConfig) -> Split:
-    rule, lot = config.rule(row["source"]), _lot(group_of(row))
+def drawn_split(source: str, group: str, config: DataConfig) -> Split:
+    rule, lot = config.rule(source), lot_of(group)
     test = config.test_share if rule.test_share is None else rule.test_share
     dev = config.dev_share if rule.dev_share is None else rule.dev_share
     return "test" if lot < test else "dev" if lot < test + dev else "train"
@@ -44,7 +44,7 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
     with_turns = set()
     for row in rows:
         group, split = group_of(row), _fixed_split(row, config)
-        target, split = (fixed, split) if split else (drawn, _drawn_split(row, config))
+        target, split = (fixed, split) if split else (drawn, drawn_split(row["source"], group, config))
         target[group] = max(split, target.get(group, split), key=SPLITS.index)
         if Label(row["label"]).is_finished_turn:
             with_turns.add(group)
@@ -65,5 +65,5 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
                 f"no complete turn is left for the {wanted} split. Train, dev and test never share a speaker, "
                 f"and the data has complete turns from {len(with_turns)} speakers or recordings"
             )
-        splits[min(spare, key=_lot)] = wanted
+        splits[min(spare, key=lot_of)] = wanted
     return splits

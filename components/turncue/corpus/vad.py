@@ -10,8 +10,8 @@ from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, runs, within
 from turncue.clock import SAMPLE_RATE, Samples, Span
 from turncue.runtime import onnx_session, packaged_file
 
-_WINDOW, _CONTEXT = 512, 64
-_WINDOW_S = _WINDOW / SAMPLE_RATE
+WINDOW, _CONTEXT = 512, 64
+WINDOW_S = WINDOW / SAMPLE_RATE
 _WINDOWS_AT_ONCE = 2048
 _SURE, _STILL = 0.5, 0.35
 _RANGE_DB, _MIN_RANGE_DB = 38, 12
@@ -26,11 +26,10 @@ def _silero() -> Any:
     return onnx_session(packaged_file("silero_vad", "data/silero_vad_16k_sequence.onnx", "silero-vad"))
 
 
-def speech_spans(samples: Samples) -> list[Span]:
-    # Silero misses more of a quiet recording.
-    samples = samples * np.float32(min(30, 0.7 / (np.abs(samples).max() + 1e-9)))
-    padded = np.pad(samples, (_CONTEXT, -len(samples) % _WINDOW))
-    windows = sliding_window_view(padded, _CONTEXT + _WINDOW)[::_WINDOW]
+def speech_scores(samples: Samples) -> np.ndarray:
+    """Silero's probability of speech in each window."""
+    padded = np.pad(samples, (_CONTEXT, -len(samples) % WINDOW))
+    windows = sliding_window_view(padded, _CONTEXT + WINDOW)[::WINDOW]
     nothing = np.zeros((1, 1, 128), np.float32)
     state, parts = {"h": nothing, "c": nothing}, []
     for first in range(0, len(windows), _WINDOWS_AT_ONCE):
@@ -38,12 +37,18 @@ def speech_spans(samples: Samples) -> list[Span]:
             None, {"input": windows[first : first + _WINDOWS_AT_ONCE].copy()} | state
         )
         parts.append(part)
-    scores = np.concatenate(parts)
+    return np.concatenate(parts)
+
+
+def speech_spans(samples: Samples) -> list[Span]:
+    # Silero misses more of a quiet recording.
+    samples = samples * np.float32(min(30, 0.7 / (np.abs(samples).max() + 1e-9)))
+    scores = speech_scores(samples)
     found = [(a, b) for a, b in runs(scores > _STILL, 1) if scores[int(a) : int(b)].max() > _SURE]
     # Silero rises late, falls late and bridges short pauses, so look a little earlier and keep only what is audible.
     levels = levels_db(samples)
     times = (np.arange(len(levels)) + 0.5) * LEVEL_FRAME_S
-    heard = within(times, [((a - 1) * _WINDOW_S, b * _WINDOW_S) for a, b in found])
+    heard = within(times, [((a - 1) * WINDOW_S, b * WINDOW_S) for a, b in found])
     if not heard.any():
         return []
     loud = np.percentile(levels[heard], 95)

@@ -27,3 +27,8 @@ def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
     if cutoffs > (before := metrics.get(BEFORE, {}).get(_CUTOFFS, 1)) + gate.max_regression:
         failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and the model it started from {before:.1%}")
     return failures
+
+
+def shortfall(metrics: dict[str, Any], name: str, least: float) -> list[str]:
+    """The gate of a model that has one headline figure."""
+    return [f"its {name} is {metrics[name]:.3f}, and gate.min_{name} is {least:g}"] * (metrics[name] < least)

@@ -52,11 +52,16 @@ def figures_by_slice(
         yield name, chosen, _resampled(chosen, {system: [each[i] for i in members] for system, each in ratios.items()})
 
 
+def resampling_weights(count: int) -> np.ndarray:
+    """How often each item counts: in the data itself, and then in each bootstrap resample."""
+    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return np.vstack([np.ones(count), draws])
+
+
 def _resampled(
     traces: Sequence[Trace], ratios: Mapping[str, list[dict[str, behaviour.Ratio]]]
 ) -> dict[str, dict[str, np.ndarray]]:
-    draws = np.random.default_rng(0).multinomial(len(traces), np.full(len(traces), 1 / len(traces)), _RESAMPLES)
-    weights, figures = np.vstack([np.ones(len(traces)), draws]), {}
+    weights, figures = resampling_weights(len(traces)), {}
     for system, per_clip in ratios.items():
         figures[system] = behaviour.pooled(per_clip, weights)
         if pauses := list(_pauses(traces, system)):
@@ -89,9 +94,9 @@ def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[s
         return behaviour.clip_ratios(clip, behaviour.timer_endings(clip, _TIMER_DELAY_S)) if clip.spans else {}
     endings = trace.peer_endings or [] if system == PEER else trace.endings(system, policies[system])
     ratios = behaviour.clip_ratios(clip, endings)
-    if clip.label in (Label.COMPLETE, Label.INCOMPLETE):
+    if clip.label in (Label.COMPLETE, Label.RESPONSE) or clip.label.is_unfinished:
         p_end = trace.peer_scores[clip.end] if system == PEER else trace.p_end_at(system, np.array(clip.end + 0.2))
-        ratios["utterance_accuracy"] = (float((p_end > 0.5) == (clip.label is Label.COMPLETE)), 1)
+        ratios["utterance_accuracy"] = (float((p_end > 0.5) == clip.label.is_finished_turn), 1)
     return ratios
 
 

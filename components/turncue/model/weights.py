@@ -1,12 +1,13 @@
 """A network into a bundle, and back."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from safetensors.torch import load_file, save_file
 
-from turncue.bundle import STEP, WEIGHTS, Manifest, digest, read_manifest
+from turncue.bundle import MANIFEST, PRETRAINED_WEIGHTS, STEP, WEIGHTS, Manifest, digest, read_as
+from turncue.errors import TurncueError
 from turncue.model.quantisation import dequantise, quantised
 from turncue.model.turnfsm import TurnFSM
 
@@ -36,6 +37,21 @@ def save_bundle(
 
 def load_model(folder: Path) -> TurnFSM:
     with torch.device("meta"):
-        model = TurnFSM(read_manifest(folder).architecture)
+        model = TurnFSM(read_as(Manifest, folder).architecture)
     model.load_state_dict(dequantise(load_file(folder / WEIGHTS)), assign=True)
     return model.eval()
+
+
+def load_trained(module: torch.nn.Module, file: Path, prefix: str, assign: bool = False) -> None:
+    """What a stage trained. With `assign` the weights keep their precision, and any tied to them come loose."""
+    weights = {name.removeprefix(prefix): w for name, w in load_file(file).items() if name.startswith(prefix)}
+    if unknown := module.load_state_dict(weights, strict=False, assign=assign).unexpected_keys:
+        raise TurncueError(f"{file} does not fit this model: it holds {unknown[0]}")
+
+
+def save_pretrained(folder: Path, *parts: Any) -> dict[str, str]:
+    """A `transformers` model and its tokenizer or processor. Returns the digest of each file."""
+    for part in parts:
+        part.save_pretrained(folder)
+    (folder / PRETRAINED_WEIGHTS).chmod(folder.stat().st_mode & 0o666)
+    return {file.name: digest(file) for file in sorted(folder.iterdir()) if file.is_file() and file.name != MANIFEST}

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.pcm import Chunk, Encoding
 from turncue.audio.resample import StepResampler
-from turncue.bundle import STEP, Manifest, Ref, read_manifest, resolve
+from turncue.bundle import STEP, DetectorManifest, HiThinkManifest, Manifest, Ref, read_as, resolve
 from turncue.clock import SAMPLE_RATE, STEP_SAMPLES
 from turncue.device import DeviceName
 from turncue.errors import ModelFailure, TurncueError
@@ -33,6 +33,7 @@ _ANSWERS = {
     "p_backchannel": (State.LISTEN, State.BACKCHANNEL),
     "p_not_addressed": (State.SUBMIT, State.REJECT_UNADDRESSED),
 }
+_SILENT = 1e-10
 _P_END, _P_BACKCHANNEL = map(Beliefs._fields.index, ("p_end", "p_backchannel"))
 
 
@@ -40,14 +41,15 @@ class Detector:
     """One copy of a model, shared by any number of streams and threads."""
 
     def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        self.manifest, self._engine = manifest, engine
+        self._engine = engine
+        self.manifest: DetectorManifest = manifest
         self._probes = np.array(
             [[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64
         )
         self._answers = np.array(
-            [probe(asked) * len(State) + answer for asked, answer in map(_ANSWERS.__getitem__, Beliefs._fields)]
+            [probe(asked) * len(State) + answer for asked, answer in map(_ANSWERS.__getitem__, Beliefs._fields[:-1])]
         )
-        self._reach_steps = manifest.architecture.reach_steps
+        self._reach_steps: int | None = manifest.architecture.reach_steps
         self._lock = threading.Lock()
         self._released: deque[int] = deque()
 
@@ -55,7 +57,12 @@ class Detector:
     def load(cls, ref: Ref = None, *, threads: int = 1, device: DeviceName | None = None) -> "Detector":
         """`ref` is a bundle folder, an s3:// URI or an MLflow URI. Naming a `device` runs the model in torch."""
         folder = resolve(ref)
-        manifest = read_manifest(folder)
+        if isinstance(manifest := read_as(DetectorManifest, folder), HiThinkManifest):
+            require_extra("train", "a HiThink model")
+            from turncue.hithink.detector import TranscribingDetector
+
+            return TranscribingDetector(folder, manifest, device or "auto")
+        assert isinstance(manifest, Manifest)
         if device is None and STEP in manifest.files:
             return cls(OnnxEngine(folder, manifest, threads), manifest)
         require_extra("train", "running a model in torch")
@@ -120,14 +127,17 @@ class Detector:
         return self._engine.slots.in_use - len(self._released)
 
     def _step(self, streams: Sequence[Stream]) -> np.ndarray:
+        slots, contested = np.array([(stream.slot, stream.contests_floor) for stream in streams]).T
+        return self._run(slots, self._next_audio(streams), self._probes[contested])
+
+    def _next_audio(self, streams: Sequence[Stream]) -> np.ndarray:
         by_rate: dict[StepResampler, list[int]] = {}
         for row, stream in enumerate(streams):
             by_rate.setdefault(stream.resampler, []).append(row)
         audio = np.empty((len(streams), STEP_SAMPLES), np.float32)
         for resampler, rows in by_rate.items():
             audio[rows] = resampler(np.array([streams[row].take(1) for row in rows]))
-        slots, contested = np.array([(stream.slot, stream.contests_floor) for stream in streams]).T
-        return self._run(slots, audio, self._probes[contested])
+        return audio
 
     def _run_lanes(self, stream: Stream, lanes: Lanes) -> np.ndarray:
         """The beliefs of every step that one stream has waiting."""
@@ -158,7 +168,11 @@ class Detector:
                 raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
         if math.isnan(probabilities.sum()):
             raise ModelFailure(f"{self.manifest.name}: its probabilities are NaN")
-        beliefs = probabilities.take(self._answers, axis=1)
+        beliefs = np.empty((len(slots), len(Beliefs._fields)), np.float32)
+        beliefs[:, :-1] = probabilities.take(self._answers, axis=1)
+        # Without the mean, which a DC offset would raise.
+        power = np.vecdot(audio, audio) / STEP_SAMPLES - np.square(np.add.reduce(audio, 1) / STEP_SAMPLES)
+        beliefs[:, -1] = 10 * np.log10(np.maximum(power, _SILENT))
         beliefs[:, _P_END] += beliefs[:, _P_BACKCHANNEL]
         return beliefs
 

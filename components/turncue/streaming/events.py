@@ -17,6 +17,7 @@ class Beliefs(NamedTuple):
     p_interrupt: float
     p_backchannel: float
     p_not_addressed: float
+    loudness: float = -100.0  # of this step, in dB below full scale
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,10 +29,12 @@ class Event:
     end: float
     probability: float
     reason: Reason | None = None
+    transcript: str | None = None  # of the turn so far, from a model that writes one
 
     def to_dict(self) -> dict[str, Any]:
         fields = {name: getattr(self, name) for name in ("type", "turn", "time", "start", "end")}
-        return fields | {"probability": round(self.probability, 4)} | ({"reason": self.reason} if self.reason else {})
+        given = {name: value for name in ("reason", "transcript") if (value := getattr(self, name)) is not None}
+        return fields | {"probability": round(self.probability, 4)} | given
 
 
 @dataclass(frozen=True, slots=True)

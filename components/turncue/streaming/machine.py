@@ -1,5 +1,6 @@
 """The state machine: from each step's probabilities to events. Evaluation, the library and the server all use it."""
 
+import math
 from dataclasses import dataclass
 
 from turncue.clock import STEP_S
@@ -8,7 +9,9 @@ from turncue.streaming.events import Beliefs, Event, EventType, Reason
 from turncue.streaming.policy import Policy
 
 _SLACK_S = 1e-6
-_SURELY_NOT_ADDRESSED = 0.9
+_USUAL_LOUDNESS, _AS_LOUD_DB = -23.0, 6  # the first stands for the user's until they have had a turn
+_NEW_STEP_SHARE = 0.1
+_ECHO_TAIL_S, _DOUBT = 0.56, 0.5
 
 
 @dataclass(slots=True)
@@ -20,6 +23,16 @@ class _Turn:
     interrupted: bool = False
     # The best seen at any pause, so that a door slamming after a request does not turn it into noise.
     validity: float = 0.0
+    # Running means over its speech.
+    power: float = 0.0
+    unaddressed: float = 0.0
+    insisted: float = 0.0  # for how long it has sounded like the user, over the agent
+    echo_until: float = -math.inf  # until then, it may be the last of the agent's own voice
+
+    def hear(self, beliefs: Beliefs) -> None:
+        share = _NEW_STEP_SHARE if self.power else 1
+        self.power += share * (10 ** (beliefs.loudness / 10) - self.power)
+        self.unaddressed += _NEW_STEP_SHARE * (beliefs.p_not_addressed - self.unaddressed)
 
 
 class TurnMachine:
@@ -29,14 +42,22 @@ class TurnMachine:
         self._number = 0
         self._beliefs = Beliefs(0, 0, 0, 0, 0, 0)
         self._time = 0.0
+        self._user_power = 10 ** (_USUAL_LOUDNESS / 10)
+        self.transcript: str | None = None
+
+    @property
+    def in_turn(self) -> bool:
+        return self._turn is not None
 
     def contests_floor(self, playback: bool) -> bool:
         """Whether speech now would be talking over the agent. This is the playback state that the probes carry."""
-        return playback and (self._turn is None or (self._turn.overlapped and not self._turn.interrupted))
+        if (turn := self._turn) is None:
+            return playback
+        return (playback or self._time < turn.echo_until - _SLACK_S) and turn.overlapped and not turn.interrupted
 
     def step(self, time: float, beliefs: Beliefs, playback: bool = False) -> list[Event]:
-        self._time, self._beliefs = time, beliefs
         speaking, contested, turn = beliefs.p_speech >= self.policy.speech, self.contests_floor(playback), self._turn
+        self._time, self._beliefs = time, beliefs
         if turn is None:
             self.state = State.LISTEN if speaking else State.SILENCE
             if not speaking:
@@ -48,12 +69,21 @@ class TurnMachine:
         self.state, events = State.LISTEN, []
         if speaking:
             turn.end, turn.overlapped = time, turn.overlapped or playback
+            turn.hear(beliefs)
             if turn.ending:
                 turn.ending = False
                 events.append(self._event("turn_resumed", beliefs.p_speech))
         else:
             turn.validity = max(turn.validity, beliefs.p_accept)
-        return events + (self._during_playback if contested else self._while_listening)(turn, speaking)
+        if not contested:
+            return events + self._while_listening(turn, speaking)
+        if beliefs.p_not_addressed <= _DOUBT and speaking:
+            turn.echo_until = -math.inf
+        elif playback and beliefs.p_not_addressed > _DOUBT:
+            turn.echo_until = time + _ECHO_TAIL_S
+        if not playback and not speaking and time >= turn.echo_until - _SLACK_S:
+            return [*events, self._finish(State.REJECT, "turn_rejected", 1 - beliefs.p_accept, "not_addressed")]
+        return events + self._during_playback(turn, speaking)
 
     def close(self, time: float, playback: bool = False) -> list[Event]:
         self._time = time
@@ -74,9 +104,9 @@ class TurnMachine:
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, beliefs = self.policy, self._beliefs
-        insists = (
-            speaking and self._since(turn.start, policy.insist_s) and beliefs.p_not_addressed < _SURELY_NOT_ADDRESSED
-        )
+        is_the_users = turn.unaddressed < _DOUBT or turn.power >= self._user_power * 10 ** (-_AS_LOUD_DB / 10)
+        turn.insisted = turn.insisted + STEP_S if is_the_users else max(0, turn.insisted - STEP_S)
+        insists = speaking and turn.insisted >= policy.insist_s - STEP_S - _SLACK_S
         if beliefs.p_interrupt >= policy.interrupt or insists:
             return [self._interrupt()]
         if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
@@ -113,6 +143,8 @@ class TurnMachine:
         """Submit was probed beside Listen, so the verdict is known in the same step."""
         beliefs = self._beliefs
         if self._is_valid():
+            assert self._turn is not None
+            self._user_power = self._turn.power or self._user_power
             return self._finish(State.ACCEPT, "turn_end", beliefs.p_end, reason)
         p_reject = 1 - beliefs.p_accept
         cause: Reason = "not_addressed" if beliefs.p_not_addressed > p_reject / 2 else "noise"
@@ -125,4 +157,6 @@ class TurnMachine:
 
     def _event(self, kind: EventType, probability: float, reason: Reason | None = None) -> Event:
         assert self._turn is not None
-        return Event(kind, self._number, self._time, self._turn.start, self._turn.end, probability, reason)
+        return Event(
+            kind, self._number, self._time, self._turn.start, self._turn.end, probability, reason, self.transcript
+        )

@@ -38,7 +38,7 @@ class Stream:
     ) -> None:
         self.detector, self.sample_rate, self.playback = detector, sample_rate, False
         self._encoding, self._offset, self._frames = encoding, offset, frames
-        self.resampler, self._machine = resampler_for(sample_rate), TurnMachine(policy)
+        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(policy)
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
         self._steps = self._samples = 0
@@ -63,7 +63,7 @@ class Stream:
             return []
         events = self.detector.advance([self])[0]
         self.abandon()
-        return [*events, *self._machine.close(round(self._offset + self.seconds, 6), self.playback)]
+        return [*events, *self.machine.close(round(self._offset + self.seconds, 6), self.playback)]
 
     def abandon(self) -> None:
         """End the stream without running what it has been fed."""
@@ -100,7 +100,7 @@ class Stream:
     @property
     def contests_floor(self) -> bool:
         """The playback state to probe the next step with."""
-        return self._machine.contests_floor(self.playback)
+        return self.machine.contests_floor(self.playback)
 
     def take(self, steps: int) -> Samples:
         """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
@@ -115,5 +115,5 @@ class Stream:
     def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
         self._steps += 1
         time = round(self._offset + self._steps * STEP_S, 6)
-        events = self._machine.step(time, beliefs, self.playback)
-        return [Frame(time, self._machine.state.name.lower(), beliefs), *events] if self._frames else [*events]
+        events = self.machine.step(time, beliefs, self.playback)
+        return [Frame(time, self.machine.state.name.lower(), beliefs), *events] if self._frames else [*events]

@@ -6,11 +6,14 @@ from random import Random
 
 # Sounds that a voice would misread are given as phonemes. These are their spellings.
 SPELLINGS = {"[[mˈhm]]": "mm-hm", "[[ʌmhˈʌm]]": "um-hum", "[[ˈʌːːm]]": "um", "[[ˈʌːː]]": "uh", "[[ˈæːːnd]]": "and"}
+SPELLINGS |= {"[[hˈmm]]": "hmm", "[[mˈmm]]": "mm"}
 FILLERS = ("um", "uh", "[[ˈʌːːm]]", "[[ˈʌːː]]", "[[ˈæːːnd]]", "er", "like", "you know", "let me see", "I mean", "so")
 DANGLERS = ("and", "but", "the", "to", "because", "um", "uh", "with", "or", "my", "for")
 BACKCHANNELS = (
     "yeah", "yeah", "yes", "yes", "okay", "okay", "right", "uh-huh", "uh-huh", "[[mˈhm]]", "[[ʌmhˈʌm]]", "sure",
     "I see", "yep", "got it", "alright", "oh okay", "yeah yeah", "oh", "good", "cool", "great", "wow", "exactly",
+    "yeah", "okay", "right", "[[mˈhm]]", "[[hˈmm]]", "[[mˈmm]]", "yup", "ah", "aha", "oh yeah", "oh right", "nice",
+    "true", "fine", "totally", "ah okay",
 )  # fmt: skip
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _GRAMMAR = {

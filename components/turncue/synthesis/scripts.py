@@ -83,7 +83,7 @@ def abandoned(text: str, rng: Random) -> Script:
 def objection(text: str, rng: Random) -> Script:
     """Starts like a backchannel and turns into a request."""
     lead_in = Phrase(unfinished(rng.choice(phrasebook.BACKCHANNELS)), rng.uniform(0.03, 0.3))
-    rest = Phrase(finished(f"{rng.choice(['but', 'but', 'and', 'actually'])} {text}"))
+    rest = Phrase(finished(f"{rng.choice(['but', 'but', 'but', 'and', 'actually', 'so'])} {text}"))
     return Script("objection", (lead_in, rest), lead_in=True)
 
 
@@ -95,7 +95,9 @@ def dictation(rng: Random) -> Script:
 
 def short_reply(rng: Random) -> Script:
     if rng.random() < 0.45:
-        return Script("backchannel", (Phrase(rng.choice(phrasebook.BACKCHANNELS) + "."),), Label.BACKCHANNEL)
+        return Script(
+            "backchannel", (Phrase(rng.choice(phrasebook.BACKCHANNELS) + rng.choice("..!")),), Label.BACKCHANNEL
+        )
     return Script("answer", (Phrase(finished(phrasebook.short_answer(rng))),))
 
 

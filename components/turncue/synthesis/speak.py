@@ -64,6 +64,7 @@ def _row(name: str, samples: Samples, **fields: object) -> Row:
         "audio": audio,
         "duration": len(samples) / SAMPLE_RATE,
         "label_by": "rule",
+        "label_how": "its script",
     }
     return Row.model_validate(known | fields)
 

@@ -28,7 +28,7 @@ _PHONEMISER_VOICE = "en_US-ljspeech-medium"
 
 def _readable(text: str) -> str:
     """Piper drops punctuation that follows phonemes, and with it the intonation, so it goes inside their brackets."""
-    return re.sub(r"\]\]([,.?])", r"\1]]", text)
+    return re.sub(r"\]\]([,.?!])", r"\1]]", text)
 
 
 def engine_of(name: str) -> str:

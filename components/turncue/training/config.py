@@ -36,6 +36,7 @@ class Schedule(Config):
     weight_decay: float = Field(0.01, ge=0)
     checkpoint_steps: PositiveInt = 200
     dev_examples: PositiveInt = 64
+    patience: PositiveInt | None = Field(None, description="Stop after this many checkpoints with no new best on dev.")
 
     def micro_batch(self, workers: int) -> int:
         size = self.micro_batch_size or max(1, self.batch_size // workers)

@@ -14,11 +14,13 @@ import torch
 from torch import Tensor
 
 from turncue.training.config import Schedule
-from turncue.training.objective import Batch, Examples, collate
+from turncue.training.objective import Batch, Examples, Objective, collate
 
 _BATCHES_PER_BUCKET = 32
 _STEPS_AHEAD = 2
 _FINAL_RATE = 0.02
+
+Stops = Callable[[int, dict[str, float]], bool]
 
 
 class Engine(Protocol):
@@ -26,6 +28,7 @@ class Engine(Protocol):
 
     rank: int
     workers: int
+    objective: Objective
 
     def losses(self, batch: Batch) -> Tensor: ...
     def learn(self, loss: Tensor, learning_rate: float) -> None: ...
@@ -52,7 +55,8 @@ class Loop:
     def _steps_per_epoch(self) -> int:
         return math.ceil(len(self.train.lengths) / self.schedule.batch_size)
 
-    def run(self, engine: Engine, report: Callable[[dict[str, float]], None]) -> None:
+    def run(self, engine: Engine, report: Callable[[dict[str, float]], None], stops: Stops | None = None) -> int:
+        """Returns the last step. `stops` is given the step and the scores of each checkpoint."""
         started = time.perf_counter()
         for step, batches in self._prepared(engine, engine.restore()):
             loss, done = self._train_step(engine, step, batches), step + 1
@@ -64,8 +68,11 @@ class Loop:
             if done % self.schedule.checkpoint_steps or done == self.steps:
                 report(progress)
                 continue
-            report(progress | ({"dev_loss": self.validate(engine, self.dev)} if len(self.dev.lengths) else {}))
+            report(progress | (scores := self.validate(engine, self.dev)))
+            if stops and stops(done, scores):
+                return done
             engine.checkpoint(done)
+        return self.steps
 
     def learning_rate(self, step: int) -> float:
         """A linear rise, then a linear fall."""
@@ -73,14 +80,18 @@ class Loop:
         return self.schedule.learning_rate * min(1, rise, max(_FINAL_RATE, 1.25 * (1 - step / self.steps)))
 
     @torch.no_grad()
-    def validate(self, engine: Engine, examples: Examples) -> float:
-        size = self.schedule.batch_size
+    def validate(self, engine: Engine, examples: Examples) -> dict[str, float]:
+        if not len(examples.lengths):
+            return {}
+        size = self.schedule.micro_batch(engine.workers) * engine.workers
         count = size * math.ceil(min(len(examples.lengths), self.schedule.dev_examples) / size)
         chosen = np.resize(np.random.default_rng(self.seed).permutation(len(examples.lengths)), count)
         batches = self._share(
             engine.rank, engine.workers, examples, chosen[np.argsort(examples.lengths[chosen], kind="stable")], 0
         )
-        return engine.mean_over_workers(float(torch.cat([engine.losses(batch) for batch in batches]).mean()))
+        means = torch.cat([engine.losses(batch) for batch in batches]).mean(0).reshape(-1).tolist()
+        scores = engine.objective.summarise(np.array([engine.mean_over_workers(mean) for mean in means]))
+        return {name: float(value) for name, value in scores.items()}
 
     def batches_of(self, step: int, rank: int, workers: int) -> list[Batch]:
         epoch, place = divmod(step, self._steps_per_epoch)

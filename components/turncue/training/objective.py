@@ -1,6 +1,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -26,7 +26,17 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
-        """One loss per example. Their mean is then the same however a batch is divided among workers."""
+        """One loss per example. Their mean is then the same however a batch is divided among workers.
+
+        Out of training it may instead give a row of tallies for each, whose means `summarise` reads.
+        """
+
+    def summarise(self, means: np.ndarray) -> dict[str, float]:
+        return {"dev_loss": means.item()}
+
+    def may_be_best(self, scores: dict[str, float]) -> bool:
+        """Whether early stopping may keep a checkpoint with these scores."""
+        return True
 
     def controls(self, examples: Examples) -> dict[str, Examples]:
         """Altered development examples, by name, whose loss shows what the model has really learned."""
@@ -37,6 +47,12 @@ class Objective(nn.Module, ABC):
 
     def trainable(self) -> dict[str, Any]:
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+
+
+class Setup(NamedTuple):
+    objective: Objective
+    train: Examples
+    dev: Examples
 
 
 def collate(examples: Sequence[Example]) -> Batch:

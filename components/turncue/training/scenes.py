@@ -9,7 +9,7 @@ from numpy.random import Generator
 from pydantic import Field
 
 from turncue.audio import effects
-from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, to_samples
+from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, Span, to_samples
 from turncue.config import Config
 from turncue.corpus.schema import Label, Row, flac_audio, intervals
 from turncue.training.hesitations import with_hesitations, word_gaps
@@ -39,6 +39,7 @@ class SceneConfig(Config):
     distant_share: Share = 0.05
     playback_share: Share = Field(0.25, description="Turns also taught as if the agent were speaking.")
     echo_share: Share = Field(0.3, description="Those of them under which the agent's voice comes back.")
+    overlap_hours: float = Field(0.5, ge=0, description="Of further scenes that teach only what stops the agent.")
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def compose(
             if surroundings.noises and rng.random() < config.sound_share:
                 row = surroundings.noise(rng)
             elif waiting[-1].spans and rng.random() < config.fragment_share:
-                row = _fragment(waiting[-1], rng)
+                row = fragment_of(waiting[-1], rng)
             else:
                 row = waiting.pop()
             samples, turn = _placed(row, surroundings, config, rng)
@@ -87,10 +88,10 @@ def compose(
             turns.append(turn.later(elapsed_s))
             elapsed_s += len(samples) / SAMPLE_RATE
         scene = np.concatenate(parts)
-        yield _on_the_line(np.pad(scene, (0, -len(scene) % STEP_SAMPLES)), surroundings, config, rng), turns
+        yield on_the_line(np.pad(scene, (0, -len(scene) % STEP_SAMPLES)), surroundings, config, rng), turns
 
 
-def _fragment(row: Row, rng: Generator) -> Row:
+def fragment_of(row: Row, rng: Generator) -> Row:
     """A word or two of the row. Without these, a brief sound in a real recording would nearly always be noise."""
     samples, (start, end) = row.samples(), row.spans[int(rng.integers(len(row.spans)))]
     end = min([end, *word_gaps(samples, [(start, end)], row.word_ends)[int(rng.integers(2)) :]])
@@ -112,22 +113,15 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
     assert row.label is not None
     lead_s = rng.uniform(0, 0.5) + (rng.uniform(0, 7) if rng.random() < 0.05 else 0)
     # Over the agent, the hard cases are the brief ones: "yeah" must not stop it, and "no" must.
-    is_brief = row.label is Label.BACKCHANNEL or (row.label is Label.COMPLETE and row.duration < _BRIEF_S)
+    is_brief = row.label is Label.BACKCHANNEL or (row.label.is_finished_turn and row.duration < _BRIEF_S)
     share = min(0.75, 3 * config.playback_share) if is_brief else config.playback_share
     playback = row.begins_in_playback or rng.random() < share
     if not row.label.is_speech:
-        sound = _sound(row.samples(), rng)
+        sound = sound_from(row.samples(), rng)
         turn = Turn(row.label, [(lead_s, lead_s + len(sound) / SAMPLE_RATE)], [None], playback)
         return np.pad(sound, (to_samples(lead_s), to_samples(rng.uniform(0.3, 1)))), turn
 
-    samples, speed = row.samples(), 1.0
-    if rng.random() < 0.6:
-        speed = rng.uniform(*config.tempo)
-        # FFmpeg cannot slow sound to under half.
-        samples = effects.respoken(samples, min(2 * speed, rng.uniform(*config.pitch)), speed)
-    spans = [(start / speed, end / speed) for start, end in row.spans]
-    spoken = np.concatenate([samples[to_samples(start) : to_samples(end) + 1] for start, end in spans])
-    samples = samples * np.float32(10 ** (rng.uniform(-4, 4) / 20) / effects.rms(spoken))
+    samples, spans, speed = in_another_voice(row, config, rng)
     teacher = row.teacher or [None] * len(spans)
     origins: Sequence[int | None] = range(len(spans))
     may_hesitate = row.intent_time is None and row.label is not Label.BACKCHANNEL
@@ -135,7 +129,9 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
         gaps = word_gaps(samples, spans, [end / speed for end in row.word_ends])
         samples, spans, origins = with_hesitations(rng, samples, spans, gaps)
         teacher = [None if origin is None else teacher[origin] for origin in origins]
-    trail_s = rng.uniform(*{Label.INCOMPLETE: (1.2, 3), Label.HOLDS: (0.6, 1.2)}.get(row.label, (0.8, 2)))
+    trail_s = rng.uniform(
+        *(1.2, 3) if row.label.is_unfinished else (0.6, 1.2) if row.label is Label.HOLDS else (0.8, 2)
+    )
     # Nobody expects to keep the floor through a long silence after what sounds like an end.
     may_stretch = [(score or 0) < 0.5 and row.intent_time is None for score in teacher]
     samples, moved = retimed(rng, samples, spans, may_stretch, lead_s, trail_s)
@@ -148,7 +144,20 @@ def _placed(row: Row, surroundings: Surroundings, config: SceneConfig, rng: Gene
     return samples, Turn(row.label, moved, teacher, playback or distant, distant, *described)
 
 
-def _sound(recording: Samples, rng: Generator) -> Samples:
+def in_another_voice(row: Row, config: SceneConfig, rng: Generator) -> tuple[Samples, list[Span], float]:
+    """The row at about unit level, its spans, and how much faster it is."""
+    samples, speed = row.samples(), 1.0
+    if rng.random() < 0.6:
+        speed = rng.uniform(*config.tempo)
+        # FFmpeg cannot slow sound to under half.
+        samples = effects.respoken(samples, min(2 * speed, rng.uniform(*config.pitch)), speed)
+    spans = [(start / speed, end / speed) for start, end in row.spans]
+    spoken = np.concatenate([samples[to_samples(start) : to_samples(end) + 1] for start, end in spans])
+    samples = samples * np.float32(10 ** (rng.uniform(-4, 4) / 20) / effects.rms(spoken))
+    return samples, spans, speed
+
+
+def sound_from(recording: Samples, rng: Generator) -> Samples:
     """A few hundred noises have to stand for all, so each is heard at many pitches, and often from its loudest part."""
     if rng.random() < 0.8:
         recording = effects.respoken(recording, speed := np.exp(rng.uniform(*np.log(_SOUND_SPEED))), speed)
@@ -162,7 +171,7 @@ def _sound(recording: Samples, rng: Generator) -> Samples:
     return sound * np.float32(10 ** (rng.uniform(-8, 6) / 20) / max(effects.rms(sound), np.abs(sound).max() / 8))
 
 
-def _on_the_line(scene: Samples, surroundings: Surroundings, config: SceneConfig, rng: Generator) -> Samples:
+def on_the_line(scene: Samples, surroundings: Surroundings, config: SceneConfig, rng: Generator) -> Samples:
     if rng.random() < config.room_share:
         scene = effects.reverberate(scene, surroundings.room(rng), rng.uniform(0.05, 0.7))
     if rng.random() < config.noisy_share:

@@ -2,10 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from safetensors.torch import load_file
 from torch import nn
 from transformers import AutoTokenizer
 
@@ -17,21 +15,15 @@ from turncue.model.encoder import StreamingEncoder
 from turncue.model.from_whisper import start_from_whisper
 from turncue.model.predictor import Predictor
 from turncue.model.turnfsm import TurnFSM
-from turncue.model.weights import load_model
+from turncue.model.weights import load_model, load_trained
 from turncue.training.align import Alignment, Transcripts
 from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.distil import Crops, Distillation
-from turncue.training.objective import Examples, Objective, collate
+from turncue.training.objective import Setup, collate
 from turncue.training.state_prediction import ProbedScenes, StatePrediction
 from turncue.training.store import SceneStore
 
 _STANDARDISING_CROPS = 16
-
-
-class Setup(NamedTuple):
-    objective: Objective
-    train: Examples
-    dev: Examples
 
 
 @dataclass(frozen=True)
@@ -70,9 +62,7 @@ class Lineage:
 
     def _apply(self, module: nn.Module, prefix: str) -> None:
         for file in self.trained:
-            weights = {name.removeprefix(prefix): w for name, w in load_file(file).items() if name.startswith(prefix)}
-            if unknown := module.load_state_dict(weights, strict=False, assign=True).unexpected_keys:
-                raise TurncueError(f"{file} does not fit this model: it holds {unknown[0]}")
+            load_trained(module, file, prefix, assign=True)
 
 
 def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:

@@ -23,8 +23,11 @@ _DECISIVE_S = 1.0  # the start of a pause, where the decision is made
 _BRIEF_HOLD_S = 0.6
 _PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
 _FEEDBACK_WEIGHT = 2.5  # it is far rarer among the rows than in calls
+_UNADDRESSED_WEIGHT = 1.5
+_WORD_IS_FEEDBACK = 0.4
 _CUT_WEIGHT = 0.3  # nobody really pauses so abruptly
 _MEMORY_S = 3.0  # how long after a turn its validity may still be asked
+_OVERLAP_MEMORY_S = 0.8
 _INTENT_S, _INTENT_DOUBT_S = 0.55, 0.25
 
 
@@ -72,12 +75,15 @@ def targets_for(
             continue
         remembered = region & (times <= turn.end + _MEMORY_S)
         _teach_voice(targets, turn, times, region)
-        _teach_completeness(targets, turn, times, region, teacher_weight, hold_weight)
+        if turn.teaches_ends:
+            _teach_completeness(targets, turn, times, region, teacher_weight, hold_weight)
         targets.weight[region, probe(State.LISTEN)] *= first_match(turn.source, pause_weights, 1)
         _teach_validity(targets, turn, times, remembered)
-        # Too little of a turn with an unknown end may have been kept to say whether it wanted the floor.
-        if turn.playback and (turn.label is not Label.HOLDS or turn.end - turn.start > 2 * _INTENT_S):
-            _teach_overlap(targets, turn, times, remembered)
+        if turn.playback:
+            _teach_overlap(targets, turn, times, region)
+        # A turn that is over says nothing about what is next heard over the agent.
+        forgotten = region & (times > turn.end + _OVERLAP_MEMORY_S)
+        targets.teach(forgotten, probe(State.LISTEN, playback=True), {State.SUBMIT: 1}, chance=0.15)
     return targets
 
 
@@ -128,7 +134,7 @@ def _teach_completeness(
     resumes = [start for start, _ in turn.spans[1:]] + [np.inf]
     for index, ((_, end), resume, score) in enumerate(zip(turn.spans, resumes, turn.teacher, strict=True)):
         is_last, has_teacher = resume == np.inf, bool(teacher_weight)
-        ended: float | np.ndarray = float(is_last and turn.label is not Label.INCOMPLETE)
+        ended: float | np.ndarray = float(is_last and not turn.label.is_unfinished)
         if turn.label is Label.HOLDS and has_teacher and score is not None:
             # With no ends to set them against, this source's holds would only teach the model to know the source.
             ended = score
@@ -157,12 +163,18 @@ def _teach_validity(targets: Targets, turn: Turn, times: np.ndarray, where: np.n
 def _teach_overlap(targets: Targets, turn: Turn, times: np.ndarray, where: np.ndarray) -> None:
     """While the agent speaks, stop it as soon as the user wants the floor, and for nothing else."""
     asked, over = probe(State.LISTEN, playback=True), times > turn.end
+    where = where & (times <= turn.end + _OVERLAP_MEMORY_S)
     if turn.distant or turn.label is Label.NOT_ADDRESSED:
-        targets.teach(where, asked, {State.SUBMIT: over, State.LISTEN: ~over}, chance=0.3)
+        # One wrong step anywhere in it stops the agent.
+        targets.teach(where, asked, {State.SUBMIT: over, State.LISTEN: ~over}, chance=0.7, weight=_UNADDRESSED_WEIGHT)
     elif turn.label is Label.BACKCHANNEL:
         targets.teach(where, asked, {State.BACKCHANNEL: over, State.LISTEN: ~over}, 1, _FEEDBACK_WEIGHT)
-    else:
+    elif turn.label is Label.HOLDS and turn.end - turn.start < _INTENT_S:
+        # Any word might be either. Untaught, a real voice would always mean a request, as feedback is synthetic.
+        answer = {State.BACKCHANNEL: _WORD_IS_FEEDBACK * over, State.INTERRUPT: (1 - _WORD_IS_FEEDBACK) * over}
+        targets.teach(where, asked, {**answer, State.LISTEN: ~over}, chance=0.7)
+    elif turn.label is not Label.HOLDS or turn.end - turn.start > 2 * _INTENT_S:
         intent = min(turn.intent_time or turn.start + _INTENT_S, turn.end)
         targets.teach(where & (times < intent - _INTENT_DOUBT_S), asked, {State.LISTEN: 1}, chance=1)
-        targets.teach(where & (times >= intent), asked, {State.INTERRUPT: 1}, chance=0.1)
+        targets.teach(where & (times >= intent), asked, {State.INTERRUPT: 1}, chance=0.15)
         targets.teach(where & within(times, [(intent, intent + 0.6)]), asked, {State.INTERRUPT: 1}, chance=1)

@@ -23,6 +23,7 @@ class Turn:
     language: str | None = None
     cut_short: tuple[int, ...] = ()  # the spans whose pause was cut into fluent speech
     source: str = ""
+    teaches_ends: bool = True
 
     @property
     def start(self) -> float:

@@ -8,7 +8,7 @@ import typer
 
 from turncue.errors import ModelFailure, TurncueError
 from turncue_flows import console
-from turncue_flows.cli import detecting, operating, training
+from turncue_flows.cli import detecting, operating, tape, training
 from turncue_flows.privacy import stop_usage_reports
 
 app = typer.Typer(
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.add_typer(detecting.app)
 app.add_typer(training.app)
 app.add_typer(operating.app)
+app.add_typer(tape.app)
 
 
 def main() -> None:

@@ -1,15 +1,18 @@
 """Commands that run a model."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from turncue.errors import TurncueError
 from turncue.runtime import require_extra
+from turncue.streaming.detector import Detector
+from turncue.streaming.policy import Eagerness
 from turncue_flows import console, tables
-from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, WorkdirOption
+from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, SplitOption, WorkdirOption
 from turncue_flows.workdir import Workdir
 
 app = typer.Typer()
@@ -65,11 +68,11 @@ def detect(
     epilog="Example: turncue eval calls/ --model models:/turncue@challenger --report report.html",
 )
 def evaluate(
-    data: Annotated[list[str], typer.Argument(metavar="DATA", help="Anything that `run --data` takes.")],
+    data: Annotated[
+        list[str], typer.Argument(metavar="DATA", help="What `run --data` takes, or Full-Duplex-Bench's folders.")
+    ],
     model: ModelOption = None,
-    split: Annotated[
-        Literal["train", "dev", "test"] | None, typer.Option(help="Leave out rows of other splits.")
-    ] = None,
+    split: SplitOption = None,
     eagerness: EagernessOption = "medium",
     smart_turn: Annotated[bool, typer.Option(help="It takes most of the time.")] = True,
     page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Also write an HTML report.")] = None,
@@ -80,13 +83,19 @@ def evaluate(
     """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn."""
     require_extra("train", "turncue eval")
     from turncue.evaluation.report import MODEL, build_report
+    from turncue.evaluation.scenarios import case_folders
     from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_peer
-    from turncue.streaming.detector import Detector
     from turncue_flows.mirror import Mirror
 
     mirror, detector = Mirror(Workdir.choose(workdir).root, None), Detector.load(model)
+    paths = [mirror.local_data(location) for location in data]
+    if folders := case_folders(paths):
+        if page:
+            raise TurncueError("--report is for turns, not for Full-Duplex-Bench's layout; use --json")
+        report = _scenario_report(folders, detector, eagerness)
+        print(json.dumps(report) if as_json else tables.report_text(report, main_only=False))
+        return
     with console.progress("eval") as advance:
-        paths = [mirror.local_data(location) for location in data]
         rows = labelled_rows(paths, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
         traces = traces_beside_peer(rows, detector, smart_turn)
     report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
@@ -96,6 +105,25 @@ def evaluate(
 
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(report_page(detector.manifest.name, report, traces, policy, given_rows(paths), clips), "utf-8")
+
+
+def _scenario_report(folders: list[Path], detector: Detector, eagerness: Eagerness) -> dict[str, Any]:
+    from turncue.evaluation.duplex import duplex_report, outcomes
+    from turncue.evaluation.scenarios import Case, read_cases
+
+    def cases() -> Iterator[Case]:
+        with console.progress("eval") as advance:
+            for done, folder in enumerate(folders):
+                advance(done, len(folders), "cases")
+                for case in read_cases(folder):
+                    if isinstance(case, Case):
+                        yield case
+                    else:
+                        console.bad_row(case)
+
+    if not (found := outcomes(cases(), detector, eagerness=eagerness)):
+        raise TurncueError("the data has no cases to score")
+    return duplex_report(found)
 
 
 @app.command(short_help="Measure CPU cost, or a server's capacity.", epilog="Example: turncue bench --load")
@@ -111,7 +139,6 @@ def bench(
     require_extra("train", "turncue bench")
     from turncue.bundle import resolve
     from turncue.evaluation.speed import measure
-    from turncue.streaming.detector import Detector
 
     folder = Workdir.choose(workdir)
     if load or url:

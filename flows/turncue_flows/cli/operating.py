@@ -18,6 +18,7 @@ app = typer.Typer()
 @app.command(epilog="Example: turncue serve --model models:/turncue@champion --port 8000")
 def serve(
     model: ModelOption = None,
+    tape: Annotated[str | None, typer.Option(metavar="REF", help="A tape model, to converse with.")] = None,
     host: Annotated[str, typer.Option(help="Anything but loopback needs a token in TURNCUE_TOKEN.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Serve the network without a token.")] = False,
@@ -38,7 +39,13 @@ def serve(
     from turncue_flows.serving.launch import serving
     from turncue_flows.serving.settings import ServerSettings
 
-    given = {"model": model, "anonymous": no_auth, "max_streams": max_streams, "max_replicas": max_replicas}
+    given = {
+        "model": model,
+        "tape": tape,
+        "anonymous": no_auth,
+        "max_streams": max_streams,
+        "max_replicas": max_replicas,
+    }
     chosen = {key: value for key, value in given.items() if value is not None} | (
         {"capture": {"to": capture}} if capture else {}
     )

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 EagernessOption = Annotated[
     Eagerness, typer.Option(case_sensitive=False, help="Higher answers sooner, and cuts in more.")
 ]
+SplitOption = Annotated[Literal["train", "dev", "test"] | None, typer.Option(help="Leave out rows of other splits.")]
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]

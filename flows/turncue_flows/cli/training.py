@@ -1,14 +1,16 @@
 """Commands that make a model, or data for one."""
 
 import json
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from turncue.errors import TurncueError
 from turncue.runtime import require_extra
-from turncue_flows import tables
-from turncue_flows.cli.options import JsonOption, SetOption, WorkdirOption
+from turncue_flows import console, tables
+from turncue_flows.cli.options import JsonOption, SetOption, SplitOption, WorkdirOption
 from turncue_flows.workdir import Workdir
 
 app = typer.Typer()
@@ -31,7 +33,7 @@ def run(
     from turncue_flows.recipe import load_recipe
 
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
-    from turncue_flows.run import run_recipe
+    from turncue_flows.flow import run_recipe
 
     result = run_recipe(chosen, folder, until)
     if receipt:
@@ -40,7 +42,9 @@ def run(
     if as_json:
         print(json.dumps(result))
     elif "bundle" in result:
-        print(f"Report: {result['page']}\nTry it: turncue detect FILE --model {result['bundle']}")
+        command = "talk" if chosen.kind == "tape" else "detect"
+        print(f"Report: {result.get('page', result['report'])}")
+        print(f"Try it: turncue {command} FILE --model {result['bundle']}")
 
 
 @app.command(epilog="Example: turncue recipes")
@@ -83,3 +87,32 @@ def synth(
 
     rows = write_corpus(folder, voices, text or [], only or [], minutes, seed, Workdir.choose(workdir))
     print(f"{rows} rows in {folder}")
+
+
+@app.command(
+    short_help="Write a test set of overlaps.", epilog="Example: turncue assemble overlaps/ turns/ noises/ --split test"
+)
+def assemble(
+    folder: Path,
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Turns, backchannels, noises and rooms.")],
+    split: SplitOption = None,
+    cases: Annotated[int, typer.Option(min=1, max=100_000, help="Of each kind.")] = 200,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+) -> None:
+    """Write requests, feedback, noise, echo and others' talk over the agent, in folders that `turncue eval` reads."""
+    require_extra("train", "turncue assemble")
+    from turncue.evaluation import overlap_set
+    from turncue.evaluation.scenarios import write_case
+    from turncue.evaluation.scoring import labelled_rows
+
+    if folder.exists() and any(folder.iterdir()):
+        raise TurncueError(f"{folder}: is not empty")
+    with console.progress("assemble") as advance:
+        rows = overlap_set.sampled(labelled_rows(data, split, console.bad_row, lambda *done: advance(*done, "batches")))
+    kinds = Counter[str]()
+    for case in overlap_set.assemble(rows, cases, seed):
+        write_case(case, folder)
+        kinds[case.kind] += 1
+    if not kinds:
+        raise TurncueError("the data has no finished turns, backchannels or noises")
+    print(f"{folder}: {', '.join(f'{count} {kind}' for kind, count in kinds.items())}")

@@ -9,6 +9,7 @@ scenes:  # mild, since minutes of training cannot learn every trick
   fragment_share: 0
   hesitation_share: 0
   echo_share: 0
+  overlap_hours: 0
 model:
   encoder: {layers: 2, readouts: 1}
   backbone: {layers: 2, feed_forward: 256}

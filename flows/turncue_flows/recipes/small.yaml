@@ -16,7 +16,7 @@ data:
     an4: {use: held_out}
     coffee_orders: {use: test}
 label: {teacher: smart-turn}
-scenes: {copies: 1}
+scenes: {copies: 1, overlap_hours: 22}
 model:
   backbone: {layers: 1, feed_forward: 512}
 encoder:
@@ -29,7 +29,7 @@ encoder:
   dev_examples: 32
 align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
 train:
-  epochs: 0.9
+  epochs: 1
   # At full weight, synthetic pauses cost real speakers more cut-offs.
   pause_weights:
     synthetic-kokoro-dictation: 1

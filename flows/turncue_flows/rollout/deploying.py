@@ -23,14 +23,16 @@ def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Any:
         ref = registry.aliases(registry.connect(workdir, create=True)).get(registry.CHAMPION, ref)
     if ref.isdigit() or ref in (registry.CHAMPION, registry.CHALLENGER) or ref.startswith("models:"):
         entry = registry.find_version(registry.connect(workdir), ref)
-        if entry.name != registry.MODEL_NAME:
-            raise TurncueError(f"{ref}: only versions of {registry.MODEL_NAME} are deployed")
+        if entry.name not in registry.NAMES.values():
+            raise TurncueError(f"{ref}: only versions of {', '.join(registry.NAMES.values())} are deployed")
         return entry
     return register_bundle(bundle.resolve(ref), workdir)
 
 
 def deploy(entry: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir, at_once: bool) -> shipping.Shipment:
     client = registry.connect(workdir)
+    if entry.name != registry.MODEL_NAME:
+        return shipping.ship_without_canary(client, entry, at_once)
     if not at_once:
         return shipping.ship(client, entry, config, lambda champion: _compare(entry, champion, data, config, workdir))
     if state.current(client):

@@ -53,6 +53,23 @@ def ship(client: Any, entry: Any, config: CanaryConfig, compare: Callable[[Any],
     return Shipment("busy", "another rollout has just begun, so deploy it again after that")
 
 
+def ship_without_canary(client: Any, entry: Any, at_once: bool) -> Shipment:
+    """Only the streaming detector has a canary. Of the other kinds, no model replaces a champion unasked."""
+    uri, champion = registry.uri_of(entry.version, entry.name), registry.aliases(client, entry.name).get(CHAMPION)
+    if champion == str(entry.version):
+        return Shipment("champion", "it is the champion already")
+    if at_once or not (champion or entry.tags.get("gate") == "failed"):
+        bundle.read_manifest(bundle.resolve(uri))
+        client.set_registered_model_alias(entry.name, CHAMPION, entry.version)
+        shipment = Shipment("champion", "became champion" if champion else "became the first champion")
+    else:
+        failures = entry.tags.get("gate_failures")
+        why = f"it failed the gate: {failures}" if failures else "this kind of model has no canary"
+        shipment = Shipment("refused", f"challenger only, as {why}; turncue deploy {uri} --now promotes it")
+    client.set_model_version_tag(entry.name, entry.version, "outcome", shipment.outcome)
+    return shipment
+
+
 def _joined(rollout: state.Rollout, number: str) -> Shipment:
     if rollout.terms.challenger == number:
         return Shipment("rolling_out", "its canary is under way", rollout.terms)

@@ -24,6 +24,10 @@ def check_access(connection: HTTPConnection, settings: ServerSettings) -> None:
         raise Refusal(401, "token", "the token is missing or wrong; send it as Authorization: Bearer TOKEN")
 
 
+def subprotocol_of(connection: HTTPConnection) -> str | None:
+    return SUBPROTOCOL if SUBPROTOCOL in connection.scope.get("subprotocols", []) else None
+
+
 def _is_allowed(origin: str, host: str, settings: ServerSettings) -> bool:
     """Any web page that the operator has open can reach a loopback port, and any site can point its name at one."""
     if origin.lower() in (allowed.lower().rstrip("/") for allowed in settings.origins):

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from turncue.errors import ModelFailure, TurncueError
 from turncue_flows.serving import protocol
 from turncue_flows.serving.access import check_access
+from turncue_flows.serving.conversations import Conversations
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Ask, Models
 from turncue_flows.serving.settings import ServerSettings
@@ -26,16 +27,19 @@ _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
     metrics, uploads = Metrics(settings.max_streams), Uploads()
-    models = Models(ask, settings, metrics)
+    models, conversations = Models(ask, settings, metrics), Conversations(ask, settings, metrics)
 
     @asynccontextmanager
     async def loaded(_: FastAPI) -> AsyncIterator[None]:
         await models.start()
+        if settings.tape:
+            await conversations.refresh()
         yield
 
     # FastAPI's documentation pages load scripts from another host.
     app = FastAPI(title="turncue", docs_url=None, redoc_url=None, openapi_url=None, lifespan=loaded)
     app.websocket("/v1/stream")(Streams(models, settings, metrics).serve)
+    app.websocket("/v1/converse")(conversations.serve)
 
     @app.get("/")
     async def page() -> Response:

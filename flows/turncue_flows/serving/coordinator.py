@@ -1,10 +1,12 @@
 """The one process of a server that talks to the registry. Replicas get their models from it, so they need no store."""
 
+import json
 import logging
 import os
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 from prometheus_client import Metric
 
@@ -39,6 +41,9 @@ class Coordinator:
         self._metrics: dict[str, tuple[float, list[Metric]]] = {}
         self._stopped = threading.Event()
         self._polling = self._every(_POLL_S, self._follower.poll)
+        self._tape = _patiently(settings.tape) if settings.tape else None
+        if self._tape:
+            self._every(_POLL_S, self._tape.poll)
         if capture := settings.capture:
             self._every(_RETENTION_EVERY_S, lambda: delete_expired(capture))
 
@@ -53,14 +58,14 @@ class Coordinator:
         return {name: metrics for name, (_, metrics) in self._metrics.items()} | {"": self._follower.metrics()}
 
     async def files(self, model: str) -> list[str]:
-        return [
-            name
-            for name in (bundle.WEIGHTS, bundle.STEP, bundle.MANIFEST)
-            if (self._follower.folders[model] / name).exists()
-        ]
+        return [bundle.MANIFEST, *json.loads((self._folder(model) / bundle.MANIFEST).read_bytes())["files"]]
+
+    async def tape_model(self) -> str:
+        assert self._tape
+        return self._tape.plan.champion
 
     async def piece(self, model: str, name: str, offset: int) -> bytes:
-        with (self._follower.folders[model] / name).open("rb") as file:
+        with (self._folder(model) / name).open("rb") as file:
             file.seek(offset)
             return file.read(_PIECE_BYTES)
 
@@ -70,6 +75,9 @@ class Coordinator:
             self._stopped.set()
             self._polling.join(_POLL_S)
             self._follower.stop()
+
+    def _folder(self, model: str) -> Path:
+        return (self._follower.folders | (self._tape.folders if self._tape else {}))[model]
 
     def _every(self, seconds: float, work: Callable[[], None]) -> threading.Thread:
         stopped = self._stopped

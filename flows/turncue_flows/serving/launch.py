@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from turncue import TurncueError, bundle
+from turncue.runtime import require_extra
 from turncue_flows import cluster, registry, s3
 from turncue_flows.rollout import servers
 from turncue_flows.serving import application
@@ -27,6 +28,7 @@ _HAPROXY_FILES = {
     "METRICS_SOCKET_PATH": "m",
 }
 _PROXY_STREAMS = 80  # Ray's proxy is full long before a replica is
+_HITHINK_STREAMS = 4
 
 Ingress = Literal["auto", "direct", "proxy", "haproxy"]
 
@@ -40,8 +42,18 @@ def serving(
     if ingress == "auto":
         ingress = "direct" if is_own and settings.max_replicas == 1 else "proxy"
     _check_ingress(ingress, is_own, host, settings)
+    model, manifest = _examined(settings.model, workdir)
+    if isinstance(manifest, bundle.TapeManifest) and not settings.tape:
+        settings = settings.model_copy(update={"model": bundle.BUNDLED, "tape": settings.model})
+    elif not isinstance(manifest, bundle.DetectorManifest):
+        raise TurncueError(f"{model}: is a tape model, and so is --tape")
+    elif settings.tape and not isinstance(_examined(settings.tape, workdir)[1], bundle.TapeManifest):
+        raise TurncueError(f"{settings.tape}: is not a tape model")
+    if settings.tape:
+        require_extra("synth", "/v1/converse")
+    if isinstance(manifest, bundle.HiThinkManifest) and "max_streams" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"max_streams": _HITHINK_STREAMS})
     settings = _completed(settings, host, ingress)
-    model = _name_of(settings.model, workdir)
     _check_free(host, port)
     workdir.create()
     with ExitStack() as stack:
@@ -91,8 +103,9 @@ def _completed(settings: ServerSettings, host: str, ingress: Ingress) -> ServerS
     changes: dict[str, object] = {"anonymous": settings.anonymous or _is_loopback(host)}
     if ingress == "proxy" and "RAY_ADDRESS" not in os.environ and "max_streams" not in settings.model_fields_set:
         changes["max_streams"] = max(1, _PROXY_STREAMS // settings.max_replicas)
-    if Path(settings.model).expanduser().exists():
-        changes["model"] = str(bundle.resolve(settings.model))
+    for name, ref in (("model", settings.model), ("tape", settings.tape)):
+        if ref and Path(ref).expanduser().exists():
+            changes[name] = str(bundle.resolve(ref))
     if capture := settings.capture:
         to = capture.to if s3.is_uri(capture.to) else str(Path(capture.to).expanduser().absolute())
         changes["capture"] = capture = capture.model_copy(update={"to": to})
@@ -109,13 +122,13 @@ def _is_loopback(host: str) -> bool:
         raise TurncueError(f"cannot listen on {host!r}: no such host") from None
 
 
-def _name_of(ref: str, workdir: Workdir) -> str:
-    """Refuses a model that is missing or damaged before Ray starts."""
+def _examined(ref: str, workdir: Workdir) -> tuple[str, bundle.Described]:
+    """Its name and its manifest. Refuses a model that is missing or damaged before Ray starts."""
     if ref.startswith("models:"):
         entry = registry.find_version(registry.connect(workdir), ref)
         ref = registry.uri_of(entry.version, entry.name)
-    name = bundle.read_manifest(bundle.resolve(ref)).name
-    return ref if ref.startswith("models:") else name
+    manifest = bundle.read_manifest(bundle.resolve(ref))
+    return ref if ref.startswith("models:") else manifest.name, manifest
 
 
 def _check_free(host: str, port: int) -> None:

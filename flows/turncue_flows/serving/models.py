@@ -45,6 +45,16 @@ class Casting(NamedTuple):
     listeners: list[tuple[Model, Role]]  # the first answers, and a second is its shadow
 
 
+async def fetched(ask: Ask, name: str) -> tempfile.TemporaryDirectory[str]:
+    """A copy of the coordinator's bundle of that name."""
+    files = tempfile.TemporaryDirectory(prefix="turncue-")
+    for file_name in await ask("files", name):
+        with Path(files.name, file_name).open("wb") as file:
+            while piece := await ask("piece", name, file_name, file.tell()):
+                await asyncio.to_thread(file.write, piece)
+    return files
+
+
 class Models:
     def __init__(self, ask: Ask, settings: ServerSettings, measured: metrics.Metrics) -> None:
         self._ask, self._device, self._metrics = ask, settings.device, measured
@@ -114,11 +124,7 @@ class Models:
     async def _model(self, name: str) -> Model:
         if name in self._loaded:
             return self._loaded[name]
-        files = tempfile.TemporaryDirectory(prefix="turncue-")
-        for file_name in await self._ask("files", name):
-            with Path(files.name, file_name).open("wb") as file:
-                while piece := await self._ask("piece", name, file_name, file.tell()):
-                    await asyncio.to_thread(file.write, piece)
+        files = await fetched(self._ask, name)
         self._metrics.add_model(name)
         try:
             return Model(name, await asyncio.to_thread(self._warmed_up, files.name), files)

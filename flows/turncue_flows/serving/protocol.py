@@ -24,9 +24,12 @@ HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_A
 DONE, CLIENT_FAULT, SERVER_FAULT, TRY_LATER = 1000, 1008, 1011, 1013
 
 
-class StreamOptions(Config):
+class AudioOptions(Config):
     sample_rate: int = SAMPLE_RATE
     encoding: Encoding = "pcm16"
+
+
+class StreamOptions(AudioOptions):
     eagerness: Eagerness = "medium"
     frames: bool = False
     offset: float = 0

@@ -24,6 +24,8 @@ class ServerSettings(Config):
     model: str = BUNDLED
     device: DeviceName | None = Field(None, description="Runs the model in torch there. By default ONNX on the CPU.")
     max_streams: PositiveInt = Field(200, description="For each replica. The next is refused.")
+    tape: str | None = Field(None, description="A tape model, for /v1/converse.")
+    max_conversations: PositiveInt = Field(2, description="For each replica. The next is refused.")
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt = 1
     target_load: float = Field(0.6, gt=0, lt=1, description="The share of max_streams that autoscaling aims at.")

@@ -26,6 +26,19 @@ _LAST_WORDS_S = 10
 _MAX_UNSTORED_CALLS = 200
 
 
+async def refuse(socket: WebSocket, error: Exception, metrics: Metrics) -> None:
+    reason = error.reason if isinstance(error, protocol.Refusal) else "options"
+    metrics.refusals.labels(reason).inc()
+    with suppress(WebSocketDisconnect):
+        if reason == "full" and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+            # HAProxy tries another replica after a refused handshake, and not after one that was accepted.
+            await socket.send_denial_response(JSONResponse(protocol.error_message(error), 503, protocol.HEADERS[503]))
+            return
+        await socket.accept(access.subprotocol_of(socket))
+        await socket.send_json(protocol.error_message(error))
+        await socket.close(protocol.TRY_LATER if reason == "full" else protocol.CLIENT_FAULT)
+
+
 class Streams:
     def __init__(self, models: Models, settings: ServerSettings, metrics: Metrics) -> None:
         self._models, self._settings, self._metrics = models, settings, metrics
@@ -35,33 +48,20 @@ class Streams:
         self._unstored: set[Recorder] = set()
 
     async def serve(self, socket: WebSocket) -> None:
-        subprotocol = access.SUBPROTOCOL if access.SUBPROTOCOL in socket.scope.get("subprotocols", []) else None
         try:
             call = self._admit(socket)
         except (protocol.Refusal, TurncueError, ValidationError) as error:
-            with suppress(WebSocketDisconnect):
-                await self._refuse(socket, subprotocol, error)
+            await refuse(socket, error, self._metrics)
             return
         tasks: list[asyncio.Task[None]] = []
         try:
-            await socket.accept(subprotocol)
+            await socket.accept(access.subprotocol_of(socket))
             tasks += [asyncio.create_task(work(socket, call)) for work in (self._read, self._write, self._watch)]
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             self._end(call, protocol.DONE)
             for task in tasks:
                 task.cancel()
-
-    async def _refuse(self, socket: WebSocket, subprotocol: str | None, error: Exception) -> None:
-        reason = error.reason if isinstance(error, protocol.Refusal) else "options"
-        self._metrics.refusals.labels(reason).inc()
-        if reason == "full" and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
-            # HAProxy tries another replica after a refused handshake, and not after one that was accepted.
-            await socket.send_denial_response(JSONResponse(protocol.error_message(error), 503, protocol.HEADERS[503]))
-            return
-        await socket.accept(subprotocol)
-        await socket.send_json(protocol.error_message(error))
-        await socket.close(protocol.TRY_LATER if reason == "full" else protocol.CLIENT_FAULT)
 
     def _admit(self, socket: WebSocket) -> Call:
         access.check_access(socket, settings := self._settings)

@@ -6,10 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from filelock import FileLock
 from pydantic_core import to_jsonable_python
+
+from turncue_flows.recipe import OfKind
 
 if TYPE_CHECKING:
     from turncue_flows.run import Run
@@ -28,8 +30,8 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Context:
-    run: "Run"
+class Context(Generic[OfKind]):
+    run: "Run[OfKind]"
     name: str
     inputs: Mapping[str, Result]
     folder: Path
@@ -40,16 +42,16 @@ class Context:
 
 
 @dataclass(frozen=True)
-class Stage:
+class Stage(Generic[OfKind]):
     name: str
     needs: tuple[str, ...]
-    settings: Callable[["Run"], Any]  # everything else that its output depends on
-    work: Callable[[Context], Summary]
+    settings: Callable[["Run[OfKind]"], Any]  # everything else that its output depends on
+    work: Callable[[Context[OfKind]], Summary]
     describe: Callable[[Summary], str]
-    applies: Callable[["Run"], bool] = lambda _: True
+    applies: Callable[["Run[OfKind]"], bool] = lambda _: True
     key: Callable[[Summary], str] | None = None  # for an output that is known by its content
 
-    def ensure(self, run: "Run", earlier: Mapping[str, Result]) -> Result:
+    def ensure(self, run: "Run[OfKind]", earlier: Mapping[str, Result]) -> Result:
         """The folder is named after the inputs, so unfinished work is found again, and finished work is kept."""
         inputs = {name: earlier[name] for name in self.needs if name in earlier}
         mark = fingerprint([version("turncue"), self.settings(run), {name: done.key for name, done in inputs.items()}])

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from turncue.corpus.schema import Row, read_rows, write_rows
 from turncue.corpus.sources import Batch
 from turncue.errors import TurncueError
 from turncue_flows import versioning
+from turncue_flows.recipe import AudioRecipe
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
 
@@ -29,7 +30,7 @@ _SHARD_S = 1800  # bounds the memory of every later task
 _BAD_ROWS_SHOWN = 10
 
 
-def _write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
+def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     bad: list[BadRow] = []
     rows: list[Row] = []
     labels: Counter[str] = Counter()
@@ -57,104 +58,118 @@ def _write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
 
 
 def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
-    return _write_shards(ingest(batch, config), stem)
+    return write_shards(ingest(batch, config), stem)
 
 
-def _label_shard(shard: Path, config: LabelConfig, data: DataConfig, stem: Path) -> Summary:
+def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path) -> Summary:
     def labelled(row: Row) -> Row | BadRow:
         rule = data.rule(row.source)
         if rule.use not in (None, "train"):
             return label(row, LabelConfig())
         return label(row, config if rule.teacher else config.model_copy(update={"teacher": None}))
 
-    return _write_shards(map(labelled, read_rows(shard)), stem)
+    return write_shards(map(labelled, read_rows(shard)), stem)
 
 
-def _gathered(context: Context, parts: list[Summary]) -> Summary:
+def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
     bad, listing = [row for part in parts for row in part["bad"]], context.folder / "bad_rows.jsonl"
     listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
-    summary = {"rows": labels.total(), "hours": sum(part["seconds"] for part in parts) / 3600, "labels": labels}
-    if call_turns := sum(part["call_turns"] for part in parts):
+    summary = {"rows": labels.total(), "hours": sum(part.get("seconds", 0) for part in parts) / 3600, "labels": labels}
+    if call_turns := sum(part.get("call_turns", 0) for part in parts):
         user = context.run.recipe.data.user_channel
         summary["note"] = f"; {call_turns} are turns from calls, with the user on channel {user} (data.user_channel)"
     summary |= {"bad_rows": len(bad), "first_bad_rows": bad[:_BAD_ROWS_SHOWN], "bad_rows_file": str(listing)}
     if not labels or len(bad) > context.run.recipe.data.max_bad_share * (len(bad) + labels.total()):
         raise TurncueError(
             f"{len(bad)} of {len(bad) + labels.total()} rows are bad, which is more than data.max_bad_share allows"
-            + _bad_rows(summary)
+            + bad_row_lines(summary)
         )
     return summary
 
 
-def _bad_rows(summary: Summary) -> str:
+def bad_row_lines(summary: Summary) -> str:
     lines = [f"{row['row']}: {row['cause']}" for row in summary["first_bad_rows"]]
     lines += [f"{summary['bad_rows']} left out; all are listed in {summary['bad_rows_file']}"] * bool(lines)
     return "".join(f"\n  {line}" for line in lines)
 
 
-def _counts(counts: dict[str, int]) -> str:
+def counted(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def _input_files(batches: Iterable[Batch]) -> list[Any]:
-    files = dict.fromkeys(file for batch in batches for file in batch.files())
+def input_files(given: Iterable[Path]) -> list[Any]:
+    files = dict.fromkeys(given)
     return [(file, file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns)) for file in files]
 
 
-def _ingest(context: Context) -> Summary:
+def _ingest(context: Context[AudioRecipe]) -> Summary:
     config, tasks = context.run.recipe.data, []
     for index, batch in enumerate(context.run.batches):
         stem = context.folder / f"{index:05d}"
         tasks.append(Task(partial(_ingest_batch, batch, config, stem), list(batch.files()), Path(f"{stem}-*")))
-    return _gathered(context, context.run.map_shards(context, tasks))
+    return gathered(context, context.run.map_shards(context, tasks))
 
 
-def _label(context: Context) -> Summary:
-    recipe, tasks = context.run.recipe, []
-    for index, shard in enumerate(context.files("ingest", "*.parquet")):
+def shard_tasks(context: Context[Any], stage: str, work: Callable[..., Summary]) -> list[Task]:
+    """`work` takes one of that stage's shards, and the stem of the shards that it is to write."""
+    tasks = []
+    for index, shard in enumerate(context.files(stage, "*.parquet")):
         stem = context.folder / f"{index:05d}"
-        tasks.append(Task(partial(_label_shard, shard, recipe.label, recipe.data, stem), [shard], Path(f"{stem}-*")))
-    return _gathered(context, context.run.map_shards(context, tasks))
+        tasks.append(Task(partial(work, shard, stem), [shard], Path(f"{stem}-*")))
+    return tasks
 
 
-def _version(context: Context) -> Summary:
-    recipe, shards = context.run.recipe, context.files("label", "*.parquet")
-    context.run.mirror.pull(context.inputs["label"].folder)
+def _label(context: Context[AudioRecipe]) -> Summary:
+    work = partial(_label_shard, context.run.recipe.label, context.run.recipe.data)
+    return gathered(context, context.run.map_shards(context, shard_tasks(context, "ingest", work)))
+
+
+def _version(context: Context[AudioRecipe]) -> Summary:
+    context.run.mirror.pull(context.inputs[last := [*context.inputs][-1]].folder)
+    shards = context.files(last, "*.parquet")
     described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
-    split_of, counts = splits.assign_splits(described, recipe.data), dict.fromkeys(splits.SPLITS, 0)
-    dataset = context.folder / "incoming"
+    split_of = splits.assign_splits(described, context.run.recipe.data)
+
+    def splits_in(table: pa.Table) -> list[str]:
+        return [split_of[splits.group_of(row)] for row in table.select(splits.COLUMNS).to_pylist()]
+
+    return versioned(context, shards, splits_in)
+
+
+def versioned(context: Context[Any], shards: Iterable[Path], splits_in: Callable[[pa.Table], list[str]]) -> Summary:
+    """Files the rows by their split, and hands them to DVC."""
+    dataset, counts = context.folder / "incoming", dict.fromkeys(splits.SPLITS, 0)
     shutil.rmtree(dataset, ignore_errors=True)
     dataset.mkdir()
     for index, shard in enumerate(shards):
-        table = pq.read_table(shard)
-        chosen = [split_of[splits.group_of(row)] for row in table.select(splits.COLUMNS).to_pylist()]
+        chosen = splits_in(table := pq.read_table(shard))
         table = table.set_column(table.schema.get_field_index("split"), "split", pa.array(chosen))
-        for split in set(chosen):
+        for split in filter(chosen.__contains__, counts):
             counts[split] += chosen.count(split)
             part = table.filter([name == split for name in chosen])
             pq.write_table(part, dataset / f"{split}-{index:05d}.parquet", use_dictionary=False)
-    pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, recipe.storage)
+    pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, context.run.recipe.storage)
     shutil.copy(pointer, context.folder / POINTER)
     (context.folder / DATASET).unlink(missing_ok=True)
     (context.folder / DATASET).symlink_to(os.path.relpath(pointer.with_suffix(""), context.folder))
     return {"data_hash": data_hash, "splits": counts}
 
 
-INGEST = Stage(
+INGEST = Stage[AudioRecipe](
     "ingest",
     needs=(),
     settings=lambda run: [
-        _input_files(run.batches),
+        input_files(file for batch in run.batches for file in batch.files()),
         [batch.source for batch in run.batches],
         {pattern: rule.role for pattern, rule in run.recipe.data.sources.items()},
         run.recipe.data.max_bad_share,
         run.recipe.data.user_channel,
     ],
     work=_ingest,
-    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done.get('note', '')}{_bad_rows(done)}",
+    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done.get('note', '')}{bad_row_lines(done)}",
 )
-LABEL = Stage(
+LABEL = Stage[AudioRecipe](
     "label",
     needs=("ingest",),
     settings=lambda run: [
@@ -162,13 +177,13 @@ LABEL = Stage(
         {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()},
     ],
     work=_label,
-    describe=lambda done: _counts(done["labels"]) + _bad_rows(done),
+    describe=lambda done: counted(done["labels"]) + bad_row_lines(done),
 )
-VERSION = Stage(
+VERSION = Stage[AudioRecipe](
     "version",
-    needs=("label",),
+    needs=("label", "intent", "filter"),
     settings=lambda run: [run.recipe.data.model_dump(exclude={"paths"}), run.recipe.storage],
     work=_version,
-    describe=lambda done: f"data {done['data_hash']}: {_counts(done['splits'])}",
+    describe=lambda done: f"data {done['data_hash']}: {counted(done['splits'])}",
     key=lambda done: done["data_hash"],
 )

@@ -2,22 +2,24 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from turncue.audio.pcm import to_int16
-from turncue.clock import STEP_S, STEP_SAMPLES
+from turncue.clock import STEP_S, STEP_SAMPLES, Samples
 from turncue.corpus.sample import sample_corpus
-from turncue.corpus.schema import Label, Row, read_rows
+from turncue.corpus.schema import Label, arrow_schema, read_rows
 from turncue.device import Device, Precision
+from turncue.training.overlaps import Talk, compose_overlaps, kind_of
 from turncue.training.scenes import SceneConfig, Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
+from turncue.training.timeline import Turn
 from turncue_flows.recipe import Recipe
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
@@ -26,35 +28,61 @@ from turncue_flows.stages.training import lineage_of
 if TYPE_CHECKING:
     from turncue.training.setups import Lineage
 
-_SURROUNDINGS_PER_SOURCE = 300
+_SURROUNDINGS_PER_SOURCE, _TALK_PER_SOURCE = 300, 1000
+_OVERLAP_SHARD_HOURS = 1
 _MAX_NOISE_S = 30
 _DEV_SCENE_ROWS = 400
 
 
-def _write_surroundings(shards: list[Path], path: Path) -> None:
-    """A bounded, even sample of each source's noises and rooms among `shards`."""
-    wanted = [("label", "in", [Label.NOISE, Label.IMPULSE_RESPONSE]), ("duration", "<=", _MAX_NOISE_S)]
-    dataset = pq.ParquetDataset(shards, filters=wanted)
-    counts, seen = Counter(dataset.read(columns=["source"])["source"].to_pylist()), Counter[str]()
-    with pq.ParquetWriter(path, dataset.schema) as writer:
-        for shard in shards:
-            table, rows = pq.read_table(shard, filters=wanted), []
-            for index, source in enumerate(table["source"].to_pylist()):
-                rows += [index] * (seen[source] % -(-counts[source] // _SURROUNDINGS_PER_SOURCE) == 0)
-                seen[source] += 1
+def _write_sample(shards: list[Path], group_of: Callable[[dict[str, Any]], Any], most: int, path: Path) -> None:
+    """An even sample of at most `most` rows from each group. Rows of no group are left out."""
+    columns = ["source", "label", "duration", "speech", "intent_time"]
+    groups = [list(map(group_of, pq.read_table(shard, columns=columns).to_pylist())) for shard in shards]
+    counts, seen = Counter(group for own in groups for group in own), Counter[Any]()
+    with pq.ParquetWriter(path, arrow_schema()) as writer:
+        for shard, own in zip(shards, groups, strict=True):
+            rows: list[int] = []
+            for index, group in enumerate(own):
+                rows += [index] * (group is not None and seen[group] % -(-counts[group] // most) == 0)
+                seen[group] += 1
             if rows:
-                writer.write_table(table.take(rows))
+                writer.write_table(pq.read_table(shard, schema=arrow_schema()).take(rows))
+
+
+def _as_surroundings(row: dict[str, Any]) -> str | None:
+    return row["source"] if not Label(row["label"]).is_speech and row["duration"] <= _MAX_NOISE_S else None
+
+
+def _as_talk(row: dict[str, Any]) -> tuple[str, str] | None:
+    """Synthetic requests come under many names, and would crowd out the real voices."""
+    kind = kind_of(Label(row["label"]), [(span["start"], span["end"]) for span in row["speech"]], row["intent_time"])
+    is_pooled = kind == "request" and row["source"].startswith("synthetic")
+    return (kind, "synthetic" if is_pooled else row["source"]) if kind and row["duration"] <= _MAX_NOISE_S else None
+
+
+def _surroundings(file: Path) -> Surroundings:
+    around = list(read_rows(file))
+    return Surroundings(
+        *([row for row in around if row.label is kind] for kind in (Label.NOISE, Label.IMPULSE_RESPONSE))
+    )
+
+
+def _written(scenes: Iterable[tuple[Samples, list[Turn]]], path: Path) -> int:
+    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
 
 
 def _compose_shard(
-    shard: Path, chosen: Sequence[int], surroundings_file: Path, config: SceneConfig, seed: int, path: Path
+    shard: Path, chosen: Sequence[int], surroundings: Path, config: SceneConfig, seed: int, path: Path
 ) -> int:
-    around: list[Row] = list(read_rows(surroundings_file))
-    noises, rooms = ([row for row in around if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
-    rng = np.random.default_rng([seed, zlib.crc32(path.name.encode())])
-    rows = list(read_rows(shard))
-    scenes = compose([rows[index] for index in chosen], Surroundings(noises, rooms), config, rng)
-    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
+    rows, rng = list(read_rows(shard)), np.random.default_rng([seed, zlib.crc32(path.name.encode())])
+    return _written(compose([rows[index] for index in chosen], _surroundings(surroundings), config, rng), path)
+
+
+def _compose_overlaps(
+    talk: Path, seconds: float, surroundings: Path, config: SceneConfig, seed: int, path: Path
+) -> int:
+    rows, rng = list(read_rows(talk)), np.random.default_rng([seed, zlib.crc32(path.name.encode())])
+    return _written(compose_overlaps(Talk.of(rows), _surroundings(surroundings), config, seconds, rng), path)
 
 
 def _replayed(recipe: Recipe) -> list[Path]:
@@ -65,7 +93,7 @@ def _replayed(recipe: Recipe) -> list[Path]:
 def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
     dataset, surroundings, tasks = context.run.dataset, context.folder / "surroundings.parquet", []
-    _write_surroundings(sorted(dataset.glob("train-*.parquet")), surroundings)
+    _write_sample(sorted(dataset.glob("train-*.parquet")), _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
     context.run.mirror.push(surroundings)
 
     def add(shard: Path, chosen: Sequence[int], name: str) -> None:
@@ -85,10 +113,21 @@ def _scenes(context: Context) -> Summary:
     set_aside = pq.read_table(
         sorted(set(dataset.glob("*.parquet")) - set(dataset.glob("train-*"))), columns=["speaker"]
     )
+    trained_on = sorted(dataset.glob("train-*.parquet"))
     for shard in _replayed(recipe):
-        speakers = pq.read_table(shard, columns=["speaker"])["speaker"]
-        unheard = pc.invert(pc.is_in(speakers, set_aside["speaker"].drop_null()))
-        add(shard, np.flatnonzero(unheard).tolist(), f"train-sample-{shard.stem}")
+        table = pq.read_table(shard)
+        unheard = table.filter(pc.invert(pc.is_in(table["speaker"], set_aside["speaker"].drop_null())))
+        pq.write_table(unheard, kept := context.folder / f"sample-{shard.name}")
+        context.run.mirror.push(kept)
+        trained_on.append(kept)
+        add(kept, range(len(unheard)), f"train-sample-{shard.stem}")
+    _write_sample(trained_on, _as_talk, _TALK_PER_SOURCE, talk := context.folder / "talk.parquet")
+    context.run.mirror.push(talk)
+    for hours in np.arange(0, recipe.scenes.overlap_hours, _OVERLAP_SHARD_HOURS):
+        seconds = 3600 * min(_OVERLAP_SHARD_HOURS, recipe.scenes.overlap_hours - hours)
+        path = context.folder / f"train-overlaps-{len(tasks):05d}.arrow"
+        work = partial(_compose_overlaps, talk, seconds, surroundings, recipe.scenes, recipe.seed, path)
+        tasks.append(Task(work, [talk, surroundings], path))
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 

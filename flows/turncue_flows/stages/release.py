@@ -2,11 +2,13 @@
 
 import shutil
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
-from turncue.bundle import read_manifest
+from turncue.bundle import Manifest, read_as, read_manifest
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.calibration import calibrate
 from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, MODEL, PEER, TIMER, build_report, headline
@@ -30,8 +32,7 @@ def _export(context: Context) -> Summary:
     scenes = scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
     context.run.mirror.pull(*lineage.files, *scenes)
     save_bundle(model := lineage.model(), folder, context.run.recipe.export, typical_audio(SceneStore(scenes)))
-    size = sum(file.stat().st_size for file in folder.iterdir())
-    return {"parameters": sum(weight.numel() for weight in model.parameters()), "megabytes": size / 1e6}
+    return exported_sizes(model, folder)
 
 
 def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, path: Path) -> None:
@@ -69,7 +70,7 @@ def _evaluate(context: Context) -> Summary:
             "test": (config.max_test_rows, tested, config.smart_turn),
         },
     )
-    current = read_manifest(run.start_bundle or exported).thresholds
+    current = read_as(Manifest, run.start_bundle or exported).thresholds
     thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
     report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
@@ -77,15 +78,7 @@ def _evaluate(context: Context) -> Summary:
     metrics = headline(report)
     if "align" in context.inputs:
         metrics["align"] = context.inputs["align"].summary["losses"]
-    described = {
-        "recipe": run.recipe.name,
-        "data_hash": context.inputs["version"].key,
-        "code_version": code_version(),
-        "thresholds": thresholds,
-        "metrics": metrics,
-    }
-    final = shutil.copytree(exported, context.folder / BUNDLE, dirs_exist_ok=True)
-    read_manifest(exported).model_copy(update=described).write(final)
+    final = write_final_bundle(context, metrics=metrics, thresholds=thresholds)
     from turncue.pictures.report_page import report_page
 
     rows = (row for shard in sorted(run.dataset.glob("test-*.parquet")) for row in read_rows(shard))
@@ -94,6 +87,43 @@ def _evaluate(context: Context) -> Summary:
     )
     (context.folder / PAGE).write_text(page, "utf-8")
     return {"metrics": metrics}
+
+
+def write_final_bundle(context: Context[Any], **found: Any) -> Path:
+    """The exported bundle, with where it came from and what evaluation found."""
+    context.run.mirror.pull(exported := context.inputs["export"].folder / BUNDLE)
+    origin = {"recipe": context.run.recipe.name, "data_hash": context.inputs["version"].key}
+    final = shutil.copytree(exported, context.folder / BUNDLE, dirs_exist_ok=True)
+    read_manifest(exported).model_copy(update=origin | {"code_version": code_version()} | found).write(final)
+    return final
+
+
+def beside_untuned(
+    context: Context[Any], tuned: Summary, untuned: Summary, headline_of: Callable[[Summary], Summary]
+) -> Summary:
+    """Ends the evaluation of a model that was tuned from a pretrained one."""
+    write_json(context.folder / REPORT, {"tuned": tuned, "untuned": untuned})
+    write_final_bundle(context, metrics=(metrics := headline_of(tuned) | {"untuned": headline_of(untuned)}))
+    return {"metrics": metrics}
+
+
+def exported_sizes(model: Any, folder: Path) -> Summary:
+    size = sum(file.stat().st_size for file in folder.iterdir())
+    return {"parameters": sum(weight.numel() for weight in model.parameters()), "megabytes": size / 1e6}
+
+
+def describe_export(done: Summary) -> str:
+    return f"{done['parameters']:,} weights in {done['megabytes']:.1f} MB"
+
+
+def describe_figures(metrics: Summary) -> str:
+    """Each beside the untuned model's, where there is one."""
+    before = metrics.get("untuned", {})
+    return ", ".join(
+        f"{name} {value:.3f}" + (f" (untuned {before[name]:.3f})" if name in before else "")
+        for name, value in metrics.items()
+        if isinstance(value, float)
+    )
 
 
 def code_version() -> str:
@@ -127,7 +157,7 @@ EXPORT = Stage(
     needs=("scenes", *NAMES),
     settings=lambda run: run.recipe.export,
     work=_export,
-    describe=lambda done: f"{done['parameters']:,} weights in {done['megabytes']:.1f} MB",
+    describe=describe_export,
 )
 EVALUATE = Stage(
     "evaluate",

@@ -1,5 +1,6 @@
 """The last two stages. Neither is cached on disk, because only the registry can say what it holds."""
 
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,7 +8,6 @@ import yaml
 
 from turncue import bundle
 from turncue.canary import offline
-from turncue.evaluation.gate import gate_failures
 from turncue_flows import console, registration, registry, versioning
 from turncue_flows.rollout import shipping
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
@@ -19,29 +19,32 @@ from turncue_flows.tracking import CURVE, Curve
 if TYPE_CHECKING:
     from turncue_flows.run import Run
 
+_REPORTS = {"report": REPORT, "page": PAGE}
 
-def register(run: "Run") -> tuple[Any, dict[str, Any]]:
+
+def register(run: "Run[Any]", gate: Callable[[dict[str, Any], Any], list[str]]) -> tuple[Any, dict[str, Any]]:
     """The model version, and what the run has to say about it."""
     evaluated = run.results["evaluate"]
-    folder, report, metrics = evaluated.folder / BUNDLE, evaluated.folder / REPORT, evaluated.summary["metrics"]
-    run.mirror.pull(folder, report, report.with_name(PAGE))
-    failures = gate_failures(metrics, run.recipe.gate)
+    folder, metrics = evaluated.folder / BUNDLE, evaluated.summary["metrics"]
+    reports = {key: path for key, name in _REPORTS.items() for path in run.mirror.glob(evaluated.folder, name)}
+    run.mirror.pull(folder, *reports.values())
+    failures = gate(metrics, run.recipe.gate)
     identity = fingerprint([bundle.digest(folder / bundle.MANIFEST), run.recipe.gate])
-    known = registration.known_version(run.tracker.client, identity)
-    entry = known or _create_version(run, folder, report, identity, failures)
-    console.say(f"{'register':<9} [{'unchanged' if known else 'new'}] {registry.MODEL_NAME} version {entry.version}")
+    known = registration.known_version(run.tracker.client, run.recipe.kind, identity)
+    entry = known or _create_version(run, folder, reports.values(), identity, failures)
+    console.say(f"{'register':<9} [{'unchanged' if known else 'new'}] {entry.name} version {entry.version}")
     return entry, {
         "bundle": str(folder),
         "version": int(entry.version),
+        "model": registry.uri_of(entry.version, entry.name),
         "metrics": metrics,
         "gate_failures": failures,
         "data_hash": run.results["version"].key,
-        "report": str(report),
-        "page": str(report.with_name(PAGE)),
+        **{key: str(path) for key, path in reports.items()},
     }
 
 
-def _create_version(run: "Run", folder: Path, report: Path, identity: str, failures: list[str]) -> Any:
+def _create_version(run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]) -> Any:
     for name in filter(run.results.__contains__, NAMES):
         run.mirror.pull_longer(run.results[name].folder / CURVE)
         run.tracker.follow(Curve(name, run.results[name].folder))
@@ -49,7 +52,7 @@ def _create_version(run: "Run", folder: Path, report: Path, identity: str, failu
     texts = {
         "recipe.yaml": yaml.safe_dump(run.recipe.as_file(), sort_keys=False),
         POINTER: pointer.read_text("utf-8"),
-        **{name: report.with_name(name).read_text("utf-8") for name in (REPORT, PAGE)},
+        **{path.name: path.read_text("utf-8") for path in reports},
     }
     tags = {
         "gate": "failed" if failures else "passed",
@@ -58,18 +61,21 @@ def _create_version(run: "Run", folder: Path, report: Path, identity: str, failu
         "storage": versioning.storage_of(run.workdir.datasets, run.recipe.storage),
     }
     entry = registration.create_version(run.tracker, folder, identity, tags, texts)
-    run.tracker.client.set_registered_model_alias(registry.MODEL_NAME, registry.CHALLENGER, entry.version)
+    run.tracker.client.set_registered_model_alias(entry.name, registry.CHALLENGER, entry.version)
     return entry
 
 
-def canary(run: "Run", entry: Any) -> dict[str, Any]:
+def canary(run: "Run[Any]", entry: Any) -> dict[str, Any]:
     """A version is shipped once. The servers carry its rollout on after the run has ended."""
     client, settled = run.tracker.client, entry.tags.get("outcome")
-    outcome = (
-        settled or shipping.ship(client, entry, run.recipe.canary, lambda champion: _compared(run, champion)).outcome
-    )
+    if settled:
+        outcome = settled
+    elif entry.name == registry.MODEL_NAME:
+        outcome = shipping.ship(client, entry, run.recipe.canary, lambda champion: _compared(run, champion)).outcome
+    else:
+        outcome = shipping.ship_without_canary(client, entry, at_once=False).outcome
     console.say(f"{'canary':<9} [{'unchanged' if settled else 'new'}] {outcome}")
-    held = [alias for alias, number in registry.aliases(client).items() if number == str(entry.version)]
+    held = [alias for alias, number in registry.aliases(client, entry.name).items() if number == str(entry.version)]
     return {"aliases": sorted(held), "outcome": outcome}
 
 
@@ -82,7 +88,9 @@ def _compared(run: "Run", champion: Any) -> Summary:
 
     def work(context: Context) -> Summary:
         traces = traces_of(context, {"test": (config.max_test_rows, bundles, False)})["test"]
-        policies = {role: bundle.read_manifest(folder).thresholds["medium"] for role, folder in bundles.items()}
+        policies = {
+            role: bundle.read_as(bundle.Manifest, folder).thresholds["medium"] for role, folder in bundles.items()
+        }
         return offline.compare(traces, policies, config.tolerances)
 
     settings = [bundle.digest(bundles[offline.CHAMPION] / bundle.MANIFEST), config.tolerances, config.max_test_rows]

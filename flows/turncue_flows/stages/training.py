@@ -48,35 +48,36 @@ def _fit(context: Context) -> Summary:
     return fit(context, task, schedule, device)
 
 
-def _common(run: "Run") -> list[Any]:
+def common_settings(run: "Run[Any]") -> list[Any]:
     return [run.recipe.seed, run.recipe.compute.model_dump(exclude={"threads", "max_failures"})]
 
 
-def _describe(done: Summary) -> str:
+def describe_training(done: Summary) -> str:
     losses = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in done["losses"].items())
-    return f"{done['steps']} steps on {done['trainable']:,} weights; {losses}"
+    kept = f", best at step {done['best_step']}" if done["best_step"] != done["steps"] else ""
+    return f"{done['steps']} steps on {done['trainable']:,} weights{kept}; {losses}"
 
 
 ENCODER = Stage(
     "encoder",
     needs=("scenes",),
-    settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, _common(run)],
+    settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, common_settings(run)],
     work=_fit,
-    describe=_describe,
+    describe=describe_training,
     applies=lambda run: not run.recipe.start_from,
 )
 ALIGN = Stage(
     "align",
     needs=("features",),
-    settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), _common(run)],
+    settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), common_settings(run)],
     work=_fit,
-    describe=_describe,
+    describe=describe_training,
     applies=lambda run: not run.recipe.start_from and run.recipe.align is not None,
 )
 TRAIN = Stage(
     "train",
     needs=("features", "align"),
-    settings=lambda run: [run.recipe.train, run.recipe.model, _common(run)],
+    settings=lambda run: [run.recipe.train, run.recipe.model, common_settings(run)],
     work=_fit,
-    describe=_describe,
+    describe=describe_training,
 )

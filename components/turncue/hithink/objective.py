@@ -1,0 +1,84 @@
+"""The transcript and then the label. The audio and the playback state carry no loss."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from turncue.audio.effects import at_level
+from turncue.clock import to_samples
+from turncue.corpus.schema import Label, Row, arrow_schema
+from turncue.errors import TurncueError
+from turncue.hithink.config import AudioModelConfig, LabelSchedule
+from turncue.hithink.networks import Network, load_network
+from turncue.hithink.samples import LABELS
+from turncue.training.objective import Batch, Example, Examples, Objective, Setup
+from turncue.training.scenes import SceneConfig, Surroundings, on_the_line
+
+_MAX_TRANSCRIPT_TOKENS = 400
+
+
+def as_written(text: str | None) -> str:
+    """Without its last mark, which in a corpus would give the label away."""
+    text = (text or "").rstrip(".?!,;: ")
+    return text.capitalize() if text.isupper() else text
+
+
+def mapped(shards: Iterable[Path], scratch: Path) -> pa.Table:
+    """Any row can then be read by itself, and no worker holds the audio in memory."""
+    with pa.ipc.new_file(scratch, arrow_schema()) as writer:
+        for shard in shards:
+            writer.write_table(pq.read_table(shard, schema=arrow_schema()))
+    table = pa.ipc.open_file(pa.memory_map(str(scratch))).read_all()
+    scratch.unlink()
+    return table
+
+
+class LabelledAudio(Examples):
+    def __init__(self, table: pa.Table, network: Network, schedule: LabelSchedule, noisy_share: float) -> None:
+        self._table, self._network, self._schedule, self._noisy_share = table, network, schedule, noisy_share
+        durations = table["duration"].to_numpy()
+        self._places = np.flatnonzero(durations <= network.hearing.max_audio_s)
+        self.lengths = durations[self._places]
+
+    def make(self, index: int, rng: Generator) -> Example:
+        network, row = self._network, Row.model_validate(self._table.slice(self._places[index], 1).to_pylist()[0])
+        samples = row.samples()
+        if rng.random() < self._noisy_share:
+            samples = on_the_line(at_level(samples, 0), Surroundings([], []), SceneConfig(), rng)
+        example = network.inputs(samples[: to_samples(network.hearing.max_audio_s)], bool(row.playback))
+        written = [*network.tokens(as_written(row.text))[:_MAX_TRANSCRIPT_TOKENS], network.end]
+        label = network.labels[LABELS.index(Label(str(row.label)))]
+        weights = [0.0] * len(example["tokens"]) + [1.0] * len(written) + [self._schedule.label_weight]
+        tokens = torch.cat([example["tokens"], torch.tensor([*written, label])])
+        return example | {"tokens": tokens, "weights": torch.tensor(weights)}
+
+
+class Labelling(Objective):
+    def __init__(self, network: Network, rank: int) -> None:
+        super().__init__()
+        self.network = network
+        network.add_lora(rank)
+
+    def forward(self, batch: Batch) -> Tensor:
+        network, tokens, weights = self.network, batch["tokens"], batch["weights"][:, 1:].float()
+        hidden, scored = network.read(network.hear(batch), tokens[:, :-1]), weights > 0
+        logits = network.model.get_output_embeddings()(hidden[scored]).float()
+        losses = nn.functional.cross_entropy(logits, tokens[:, 1:][scored], reduction="none")
+        return (torch.zeros_like(weights).masked_scatter(scored, losses) * weights).sum(1) / weights.sum(1)
+
+
+def labelling_setup(config: AudioModelConfig, dataset: Path, scratch: Path, schedule: LabelSchedule) -> Setup:
+    network, examples = load_network(config.name, config.hearing), []
+    for split, noisy_share in (("train", schedule.noisy_share), ("dev", 0)):
+        file = scratch / f"{split}-{np.random.default_rng().integers(2**62)}.partial"
+        table = mapped(sorted(dataset.glob(f"{split}-*.parquet")), file)
+        examples.append(LabelledAudio(table, network, schedule, noisy_share))
+    if not len(examples[0].lengths):
+        raise TurncueError(f"no training sample is within {config.hearing.max_audio_s:g} s")
+    return Setup(Labelling(network, config.lora_rank), *examples)

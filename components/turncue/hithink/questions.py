@@ -1,0 +1,53 @@
+"""What the judge is asked about a transcript."""
+
+from turncue.judge.asking import Question
+
+REQUEST, STATEMENT, FEEDBACK = "request", "statement", "feedback"
+FINISHED = "finished"
+
+COMPLETENESS = Question(
+    "Say whether a speaker has finished their sentence, or was cut off in the middle of it.",
+    (FINISHED, "cut"),
+    (
+        ("set a timer for ten minutes", FINISHED),
+        ("i was wondering if you could", "cut"),
+        ("my brother lives in the", "cut"),
+        ("the food there was pretty good", FINISHED),
+        ("okay", FINISHED),
+        ("what time does", "cut"),
+        ("where is my parcel", FINISHED),
+        ("we went there and um", "cut"),
+    ),
+)
+INTENT = Question(
+    "Classify what a person said to a voice assistant. A request asks for an answer or an action. A statement only "
+    "tells something. Feedback is a brief sound or word that shows that they are listening.",
+    (REQUEST, STATEMENT, FEEDBACK),
+    (
+        ("set a timer for ten minutes", REQUEST),
+        ("my brother lives in ohio now", STATEMENT),
+        ("uh-huh", FEEDBACK),
+        ("the food there was pretty good", STATEMENT),
+        ("what time does the bank close", REQUEST),
+        ("oh okay", FEEDBACK),
+        ("i need to change my address", REQUEST),
+        ("we used to go there every summer", STATEMENT),
+        ("wait stop", REQUEST),
+    ),
+)
+PREFIX = Question(
+    "These are the first words that a person has said to a voice assistant. Say whether they already show a request "
+    "for an answer or an action, or whether that is still unclear.",
+    (REQUEST, "unclear"),
+    (
+        ("can you", REQUEST),
+        ("yeah", "unclear"),
+        ("the other day", "unclear"),
+        ("what time", REQUEST),
+        ("okay so", "unclear"),
+        ("i need", REQUEST),
+        ("right, but that's wrong", REQUEST),
+        ("well my brother", "unclear"),
+        ("play some", REQUEST),
+    ),
+)

@@ -1,0 +1,1 @@
+"""A language model that reads transcripts, to label or rewrite them."""

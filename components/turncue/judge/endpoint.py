@@ -1,0 +1,51 @@
+"""A judge behind an OpenAI-compatible API."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from turncue.errors import TurncueError
+from turncue.judge.asking import Message
+from turncue.judge.config import KEY_VARIABLE, JudgeConfig
+
+_PASSING_FAULTS = (408, 409, 429, 500, 502, 503, 504)
+_MAX_ANSWER_TOKENS = 4096  # a reasoning model thinks before even one word
+
+
+class Endpoint:
+    def __init__(self, config: JudgeConfig) -> None:
+        self._config, self._url = config, f"{str(config.url).rstrip('/')}/chat/completions"
+        retry = Retry(
+            config.retries,
+            allowed_methods=["POST"],
+            status_forcelist=_PASSING_FAULTS,
+            backoff_factor=0.5,
+            raise_on_status=False,
+        )
+        self._session = requests.Session()
+        self._session.mount(self._url, HTTPAdapter(pool_maxsize=config.concurrency, max_retries=retry))
+        if key := os.environ.get(KEY_VARIABLE, "").strip():
+            self._session.headers["Authorization"] = f"Bearer {key}"
+
+    def answers(self, opening: list[Message], texts: Sequence[str], options: Sequence[str]) -> Iterator[str]:
+        with ThreadPoolExecutor(self._config.concurrency, thread_name_prefix="judge") as pool:
+            yield from pool.map(self._answer, ([*opening, {"role": "user", "content": text}] for text in texts))
+
+    def _answer(self, messages: list[Message]) -> str:
+        body = {"model": self._config.model, "messages": messages, "temperature": 0, "max_tokens": _MAX_ANSWER_TOKENS}
+        try:
+            response = self._session.post(self._url, json=body, timeout=self._config.timeout_s, allow_redirects=False)
+        except requests.RequestException as error:
+            raise TurncueError(f"the judge at {self._url} does not answer ({type(error).__name__})") from None
+        if response.status_code != 200:
+            cause = (
+                f"set {KEY_VARIABLE}" if response.status_code in (401, 403) else " ".join(response.text.split())[:200]
+            )
+            raise TurncueError(f"the judge at {self._url} answers with status {response.status_code}: {cause}")
+        try:
+            return str(response.json()["choices"][0]["message"]["content"] or "")
+        except (ValueError, LookupError, TypeError):
+            raise TurncueError(f"the judge at {self._url} does not answer with a chat completion") from None

@@ -1,0 +1,112 @@
+"""Dialogues into stored tapes: Parquet, with one row for each."""
+
+import hashlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from turncue.corpus.ingest import BadRow
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.schema import Split
+from turncue.corpus.splits import SPLITS, drawn_split, lot_of
+from turncue.errors import TurncueError, describe
+from turncue.tape.calls import call_tape
+from turncue.tape.chats import chat_tapes
+from turncue.tape.config import CallConfig, SpeechConfig
+from turncue.tape.dialogues import Chat
+from turncue.tape.entries import Entry, Kind, Tape
+from turncue.tape.sources import Part
+
+if TYPE_CHECKING:
+    from turncue.judge.asking import Judge
+
+FORMAT_VERSION = 1
+_VERSION_KEY = b"turncue.tape_version"
+
+Origin = Literal["call", "chat"]
+
+
+class StoredTape(NamedTuple):
+    id: str
+    source: str
+    origin: Origin
+    entries: Tape
+
+    @property
+    def group(self) -> str:
+        """What decides its split. A chat has no lasting name, and two copies of one must stay together."""
+        return self.id if self.origin == "call" else hashlib.sha256(json.dumps(self.entries).encode()).hexdigest()
+
+
+@dataclass
+class Made:
+    tapes: list[StoredTape] = field(default_factory=list)
+    bad: list[BadRow] = field(default_factory=list)
+    filtered: Counter[str] = field(default_factory=Counter)  # chats, by the reason
+
+
+def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: "Judge | None" = None) -> Made:
+    made, chats = Made(), []
+    for name, reader in part.readers().items():
+        try:
+            if isinstance(dialogue := part.read(reader), Chat):
+                chats.append(dialogue)
+            else:
+                made.tapes.append(StoredTape(name, part.source, "call", call_tape(dialogue, config, speech)[1]))
+        except (TurncueError, UnicodeDecodeError, ValidationError) as error:
+            cause = describe(error) if isinstance(error, ValidationError) else str(error)
+            made.bad.append(BadRow(f"{part.source} {name}", cause))
+    for chat, tape in zip(chats, chat_tapes(chats, rewriter), strict=True):
+        if isinstance(tape, str):
+            made.filtered[tape] += 1
+        else:
+            made.tapes.append(StoredTape(chat.id, part.source, "chat", tape))
+    return made
+
+
+def write_tapes(tapes: Iterable[StoredTape], path: Path) -> None:
+    columns = dict.fromkeys(("id", "source", "origin", "group", "split"), pa.string())
+    columns |= {"kinds": pa.list_(pa.int8()), "texts": pa.list_(pa.string())}
+    rows = [
+        tape._asdict()
+        | {"group": tape.group, "kinds": [e.kind for e in tape.entries], "texts": [e.text for e in tape.entries]}
+        for tape in tapes
+    ]
+    schema = pa.schema(columns, metadata={_VERSION_KEY: str(FORMAT_VERSION)})
+    pq.write_table(pa.Table.from_pylist(rows, schema), path)
+
+
+def read_tapes(path: Path) -> Iterator[StoredTape]:
+    kinds = list(Kind)
+    with pq.ParquetFile(path) as file:
+        if (version := int(file.schema_arrow.metadata[_VERSION_KEY])) > FORMAT_VERSION:
+            raise TurncueError(f"{path}: tape format {version} needs a newer turncue")
+        for batch in file.iter_batches(64):
+            for row in batch.to_pylist():
+                entries = [Entry(kinds[kind], text) for kind, text in zip(row["kinds"], row["texts"], strict=True)]
+                yield StoredTape(row["id"], row["source"], row["origin"], entries)
+
+
+def assign_splits(tapes: Iterable[dict[str, str]], config: DataConfig) -> dict[str, Split]:
+    """By group. A source of three dialogues or more that is left to chance gets some in every split."""
+    by_source: dict[str, dict[str, Split]] = defaultdict(dict)
+    for tape in tapes:
+        by_source[tape["source"]][tape["group"]] = drawn_split(tape["source"], tape["group"], config)
+    splits: dict[str, Split] = {}
+    for source, own in by_source.items():
+        if (use := config.rule(source).use) is not None:
+            own = dict.fromkeys(own, "test" if use == "held_out" else use)
+        for wanted in SPLITS if use is None and len(own) >= len(SPLITS) else ():
+            if wanted not in (sizes := Counter(own.values())):
+                own[min((group for group in own if sizes[own[group]] > 1), key=lot_of)] = wanted
+        splits |= {group: max(split, splits.get(group, split), key=SPLITS.index) for group, split in own.items()}
+    if missing := {"train", "test"} - set(splits.values()):
+        raise TurncueError(f"no dialogue is left for the {min(missing)} split; give a source of at least three")
+    return splits

@@ -1,0 +1,119 @@
+"""Commands for the dialogue tape."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from turncue.errors import TurncueError
+from turncue.runtime import require_extra
+from turncue_flows import console, tables
+from turncue_flows.cli.options import JsonOption, SetOption, WorkdirOption
+from turncue_flows.workdir import Workdir
+
+app = typer.Typer()
+tape_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(tape_app, name="tape", help="Show dialogue tapes, or score a tape model.")
+
+_CHAMPION = "models:/turncue-tape@champion"
+TapeOption = Annotated[str, typer.Option(metavar="REF", help="A tape model: a bundle folder or a URI.")]
+
+
+def _file_option(meaning: str) -> typer.models.OptionInfo:
+    return typer.Option(metavar="FILE", help=meaning)
+
+
+@tape_app.command(epilog="Example: turncue tape show transcripts/ --call sw2005")
+def show(
+    data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Anything that a tape recipe reads.")],
+    call: Annotated[str | None, typer.Option(metavar="ID", help="By default, the first.")] = None,
+    overrides: SetOption = None,
+) -> None:
+    """Print a call's events and its tape."""
+    require_extra("train", "turncue tape")
+    from turncue.tape.reading import shown_dialogue
+    from turncue.tape.sources import find_parts
+    from turncue_flows.recipe import load_recipe
+
+    recipe = load_recipe("tape-small", overrides or [])
+    print(shown_dialogue(find_parts(data, recipe.data.user_channel), call, recipe.calls, recipe.speech))
+
+
+@tape_app.command(
+    "eval", epilog="Example: turncue tape eval calls/ --interrupted denials.jsonl --set url=http://localhost:8000/v1"
+)
+def evaluate(
+    data: Annotated[list[Path] | None, typer.Argument(metavar="[DATA]", help="Held-out calls and chats.")] = None,
+    model: TapeOption = _CHAMPION,
+    interrupts: Annotated[Path | None, _file_option("Chats whose last user turn holds an error.")] = None,
+    interrupted: Annotated[Path | None, _file_option("Chats whose last user turn interrupts.")] = None,
+    questions: Annotated[Path | None, _file_option("Multiple-choice questions, spoken or written.")] = None,
+    spoken: Annotated[
+        list[Path] | None, _file_option("A spoken question, to time the first audio. Repeatable.")
+    ] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="The judge's settings.")
+    ] = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score a tape model on your files."""
+    require_extra("synth" if spoken else "train", "turncue tape eval")
+    if not (data or interrupts or interrupted or questions or spoken):
+        raise TurncueError("give calls and chats, or one of --interrupts, --interrupted, --questions and --spoken")
+    from turncue.judge.asking import Judge
+    from turncue.judge.config import JudgeConfig
+    from turncue.tape import protocols, scoring, talking
+    from turncue.tape.cognition import Cognition, TapeModel
+    from turncue.tape.recogniser import recogniser
+    from turncue_flows.overrides import validated, with_overrides
+
+    judge = Judge(validated(JudgeConfig, with_overrides({}, overrides or [])), Workdir.choose(workdir).judge_cache)
+    loaded = TapeModel(model)
+    speech = loaded.manifest.speech
+    greedy, found = Cognition(loaded, speech.model_copy(update={"temperature": 0})), {}
+    if data:
+        found |= scoring.score_files(loaded, data, console.bad_row)
+    if interrupts:
+        found["machine_interrupts_user"] = protocols.machine_interrupts_user(greedy, judge, interrupts)
+    if interrupted:
+        found["user_interrupts_machine"] = protocols.user_interrupts_machine(greedy, judge, interrupted)
+    if questions:
+        found["multiple_choice"] = protocols.multiple_choice(greedy, lambda span: recogniser(speech)(span), questions)
+    if spoken:
+        found["first_audio"] = talking.first_audio(loaded, spoken)
+    print(json.dumps(found) if as_json else tables.tape_text(found))
+
+
+@app.command(
+    short_help="Hold a conversation with a tape model.", epilog="Example: turncue talk question.wav --out reply.wav"
+)
+def talk(
+    file: Annotated[Path, typer.Argument(readable=False, help="The user's side.")],
+    model: TapeOption = _CHAMPION,
+    out: Annotated[Path | None, _file_option("A .wav or .flac file. Default: FILE-talk.wav, here.")] = None,
+    channel: Annotated[int | None, typer.Option(min=0, help="Hear one channel, from 0, not their mix.")] = None,
+    instant: Annotated[bool, typer.Option("--instant", help="Stop the clock while the models work.")] = False,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    overrides: SetOption = None,
+    workdir: WorkdirOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Play a recording to a tape model in real time. Write both sides as two channels, and the tape beside them."""
+    require_extra("synth", "turncue talk")
+    from turncue.tape import talking
+    from turncue.tape.cognition import TapeModel
+    from turncue.tape.config import SpeechConfig
+    from turncue_flows.overrides import validated, with_overrides
+
+    Workdir.choose(workdir)
+    talking.check_files(file, out := out or Path(f"{file.stem}-talk.wav"))
+    loaded = TapeModel(model)
+    speech = validated(SpeechConfig, with_overrides(loaded.manifest.speech.model_dump(), overrides or []))
+
+    def tell(message: dict[str, object]) -> None:
+        print(json.dumps(message) if as_json else tables.message_line(message), flush=True)
+
+    tape = talking.talk(loaded, speech, file, out, tell, channel=channel, instant=instant, seed=seed)
+    console.say(f"wrote {out} and {tape}")
