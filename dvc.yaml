@@ -9,7 +9,8 @@ stages:
   then:
     foreach:
       label: ingest
-      version: label
+      intent: label
+      version: intent
       scenes: version
       encoder: scenes
       features: encoder

@@ -55,3 +55,10 @@ def tiny_models(tmp_path_factory):
     from support.tiny import save_tiny_models
 
     return save_tiny_models(tmp_path_factory.mktemp("pretrained"))
+
+
+@pytest.fixture(scope="session")
+def tiny_qwen_asr(tmp_path_factory):
+    from support.tiny import save_tiny_qwen_asr
+
+    return save_tiny_qwen_asr(tmp_path_factory.mktemp("qwen"))

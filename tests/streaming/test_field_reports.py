@@ -10,6 +10,7 @@ import soxr
 
 from support.listening import hear, of_type, silence
 from turncue import Detector
+from turncue.audio import effects
 from turncue.audio.effects import at_level, coloured_noise
 from turncue.audio.pcm import to_mulaw
 from turncue.audio.spans import within
@@ -155,6 +156,54 @@ def test_a_request_stops_the_agent(detector, cases, kind, late_s):
 def test_knocks_and_tones_do_not_stop_the_agent(detector):
     rng = np.random.default_rng(1)
     assert sum(bool(of_type(over_the_agent(detector, draw_sound(rng)), "interrupt")) for _ in range(30)) <= 3
+
+
+def from_afar(cases, seed, seconds, through_a_loudspeaker):
+    """Talk that goes on, 12 to 22 dB under the user, with more room in it than direct sound."""
+    rng, rows = np.random.default_rng(seed), cases["finished"] + cases["sentences"] + cases["objection"]
+    talk = np.concatenate([rows[index].samples() for index in rng.permutation(len(rows))[:9]])[: 16000 * seconds]
+    talk = effects.loudspeaker(rng, talk) if through_a_loudspeaker else talk
+    return at_level(
+        effects.from_afar(rng, talk, effects.synthetic_room(rng), rng.uniform(1.5, 4)), rng.uniform(-48, -38)
+    )
+
+
+@pytest.mark.parametrize("through_a_loudspeaker", [False, True], ids=["across the room", "television or echo"])
+def test_talk_from_afar_does_not_stop_the_agent(detector, cases, through_a_loudspeaker):
+    heard = [over_the_agent(detector, from_afar(cases, seed, 8, through_a_loudspeaker)) for seed in range(30)]
+    assert sum(bool(of_type(events, "interrupt")) for events in heard) <= 3
+    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard) >= 20
+
+
+def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases):
+    def is_answered(seed):
+        audio, stream = in_a_room(from_afar(cases, seed, 3, True)), detector.stream()
+        stream.playback, cut = True, round(16000 * (LEAD_S + 2.8))
+        events = stream.push(audio[:cut])
+        stream.playback = False
+        return any(event.type in ("turn_end", "backchannel") for event in events + stream.push(audio[cut:]))
+
+    assert sum(map(is_answered, range(30))) <= 3
+
+
+def test_a_request_stops_the_agent_through_its_echo(detector, cases):
+    def holds(row):
+        audio = from_afar(cases, len(row.samples()), 9, True)
+        audio[48000:][: len(row.samples())] += row.samples()
+        times = [event["time"] - LEAD_S - 3 for event in of_type(over_the_agent(detector, audio), "interrupt")]
+        return bool(times) and 0 < times[0] < row.duration
+
+    assert_mostly(cases["finished"], holds)
+
+
+def test_feedback_soon_after_a_request_leaves_the_agent_talking(detector, cases):
+    def holds(row):
+        stream = detector.stream()
+        stream.push(in_a_room(cases["finished"][len(row.samples()) % 24].samples(), 1.2))
+        stream.playback = True
+        return [event.type for event in stream.push(in_a_room(row.samples()))][-2:] == ["turn_start", "backchannel"]
+
+    assert_mostly(cases["feedback"], holds)
 
 
 def test_a_yes_that_begins_just_before_the_question_ends_is_the_answer(detector, cases):

@@ -1,5 +1,6 @@
 import re
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,7 @@ QUIET = Beliefs(p_speech=0, p_end=0, p_accept=1, p_interrupt=0, p_backchannel=0,
 TALK = QUIET._replace(p_speech=1)
 DONE = QUIET._replace(p_end=0.9)
 FEEDBACK = DONE._replace(p_backchannel=0.9)
+DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 
 def run(*stretches, close=False):
@@ -75,12 +77,29 @@ def test_an_agent_that_starts_after_the_last_word_is_not_interrupted():
 
 
 def test_distant_talk_leaves_the_agent_talking():
-    distant = {"p_accept": 0.02, "p_not_addressed": 0.97}
-    events = run((50, TALK._replace(**distant), True), (8, DONE._replace(**distant), True))
+    events = run((50, TALK._replace(**DISTANT), True), (8, DONE._replace(**DISTANT), True))
     assert events == [("turn_start", 0.08), ("turn_rejected", 4.56, "not_addressed")]
 
 
-any_beliefs = st.builds(Beliefs, *[st.sampled_from([0, 0.45, 1])] * 6)
+@pytest.mark.parametrize(("user_db", "talk_db", "stops"), [(-40, -44, True), (-20, -30, False), (None, -26, True)])
+def test_talk_at_the_users_level_stops_the_agent_whatever_the_model_makes_of_it(user_db, talk_db, stops):
+    earlier = [(10, TALK._replace(loudness=user_db)), (5, DONE)] if user_db else []
+    events = run(*earlier, (37, TALK._replace(loudness=talk_db, **DISTANT), True))
+    assert (events[-1][0] == "interrupt") == stops
+
+
+def test_the_tail_of_the_agents_echo_is_neither_a_turn_nor_feedback():
+    echo = TALK._replace(**DISTANT)
+    events = run((20, echo, True), (3, echo), (4, DONE._replace(**DISTANT)), (9, DONE))
+    assert events == [("turn_start", 0.08), ("turn_rejected", 2.16, "not_addressed")]
+
+
+@pytest.mark.parametrize("after", [[(3, TALK)], [(12, TALK._replace(**DISTANT))]])
+def test_speech_that_outlasts_playback_is_a_turn(after):
+    assert run((20, TALK._replace(**DISTANT), True), *after, (3, DONE))[-1][::2] == ("turn_end", "complete")
+
+
+any_beliefs = st.builds(Beliefs, *[st.sampled_from([0, 0.45, 0.55, 1])] * 6, st.sampled_from([-100, -40, -20]))
 
 
 @settings(max_examples=300)

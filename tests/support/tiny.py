@@ -2,8 +2,19 @@
 
 import torch
 from tokenizers import ByteLevelBPETokenizer
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast, WhisperConfig, WhisperModel
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    PreTrainedTokenizerFast,
+    Qwen3ASRConfig,
+    Qwen3ASRFeatureExtractor,
+    Qwen3ASRForConditionalGeneration,
+    Qwen3ASRProcessor,
+    WhisperConfig,
+    WhisperModel,
+)
 
+from turncue.hithink.samples import LABELS
 from turncue.model.ablations import predictor_for
 from turncue.model.architecture import Architecture, EncoderShape
 from turncue.model.turnfsm import TurnFSM
@@ -42,6 +53,32 @@ def turnfsm(encoder="whisper", lm=None, width=32, states="probes"):
     # A new head says almost the same about everything, which would hide a disagreement.
     torch.nn.init.normal_(model.predictor.head.linear.weight, std=0.3)
     return model.eval()
+
+
+def save_tiny_qwen_asr(folder):
+    """A random Qwen3-ASR with its real processor class, on a vocabulary of bytes and a few words."""
+    words = ByteLevelBPETokenizer()
+    words.train_from_iterator([" ".join(["", *LABELS])] * 2, vocab_size=330, show_progress=False)
+    marks = {"audio_token": "<|audio_pad|>", "audio_bos_token": "<|audio_start|>", "audio_eos_token": "<|audio_end|>"}
+    tokenizer = PreTrainedTokenizerFast(
+        tokenizer_object=words._tokenizer, eos_token="<|end|>", pad_token="<|end|>", extra_special_tokens=marks
+    )
+    template = (
+        "{% for message in messages %}{% for part in message.content %}"
+        "{{ part.text if part.type == 'text' else '<|audio_start|><|audio_pad|><|audio_end|>' }}"
+        "{% endfor %}<|end|>{% endfor %}"
+    )
+    Qwen3ASRProcessor(Qwen3ASRFeatureExtractor(), tokenizer, template).save_pretrained(folder)
+    audio = {"encoder_layers": 1, "encoder_attention_heads": 2, "encoder_ffn_dim": 16, "d_model": 16}
+    config = Qwen3ASRConfig(
+        audio_config=audio | {"output_dim": 32, "downsample_hidden_size": 4},
+        text_config=language_model("qwen3", vocab_size=len(tokenizer)).config.to_dict(),
+        audio_token_id=tokenizer.audio_token_id,
+        pad_token_id=tokenizer.eos_token_id,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    Qwen3ASRForConditionalGeneration(config).save_pretrained(folder)
+    return str(folder)
 
 
 def save_tiny_models(folder):

@@ -1,74 +1,11 @@
-"""The control loop and the motor, with a scripted model, and a voice that takes one sample for each character."""
-
 from itertools import cycle
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turncue.tape.cognition import Clause
-from turncue.tape.config import SpeechConfig
-from turncue.tape.control import Controller
-from turncue.tape.entries import LEGAL_IN_LISTEN, LEGAL_IN_SPEAK, SILENCE, Kind, Token, fault_of, joined, shown, user
-from turncue.tape.motor import Motor
-
-CARRY_ON, FINISH, YIELD = LEGAL_IN_SPEAK
-REPLY = ["one two three four,", "five six,", "seven."]
-
-
-class Scripted:
-    """It answers a question with REPLY. Over its own speech, it does what the user's last word names."""
-
-    room = 1000
-
-    def __init__(self):
-        self.clauses, self.contexts = cycle(REPLY), []
-
-    def length(self, tape):
-        return len(tape)
-
-    def decide(self, tape, allowed):
-        self.contexts.append(" ".join(map(shown, tape)))
-        last = tape[-1].text
-        if allowed == LEGAL_IN_LISTEN:
-            return Token.START_SPEAKING if last.endswith("?") else Token.CONTINUE_LISTENING
-        if allowed == LEGAL_IN_SPEAK:
-            return {"stop": YIELD, "enough": FINISH}.get(last, CARRY_ON)
-        return FINISH if last.endswith(".") else CARRY_ON
-
-    def clause(self, tape):
-        return Clause(next(self.clauses), CARRY_ON)
-
-
-class Stage:
-    def __init__(self, thinker=None, **settings):
-        self.thinker, self.settled, self.sound, self.most_in_flight = thinker or Scripted(), [], "", 0
-        self.motor = Motor(lambda text: np.array(list(map(ord, text)), np.float32))
-        self.controller = Controller(
-            self.thinker, self.motor, SpeechConfig(**settings), lambda _: None, self.settled.append
-        )
-
-    def run(self, *script):
-        """Text is what the user says, None is their silence, and a number is that many samples of time."""
-        for item in script:
-            if not isinstance(item, int):
-                self.controller.heard.append(SILENCE if item is None else user(item))
-            for _ in range(item if isinstance(item, int) else 0):
-                self.think()
-                self.sound += "".join(chr(int(sample)) for sample in self.motor.play(1) if sample)
-            self.think()
-        return " ".join(map(shown, self.tape))
-
-    def think(self):
-        while self.controller.advance():
-            self.most_in_flight = max(self.most_in_flight, self.motor.in_flight)
-        self.motor.synthesise()
-
-    @property
-    def tape(self):
-        return joined(self.settled + self.controller.tape)
-
+from support.scripted_tape import REPLY, Scripted, Stage
+from turncue.tape.entries import Kind, fault_of
 
 OPENING = "<user>why? [S.SPEAK] one two"
 REST = "[C.SPEAK] five six, [C.SPEAK] seven. [S.LISTEN.N]"

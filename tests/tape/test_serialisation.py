@@ -145,7 +145,8 @@ def test_clauses():
 
 
 def test_transcribers_marks_go_and_words_stay():
-    marked = "[noise] [laughter-yeah] y[ou]- thi- them_1 [mn] (( maybe )) [lem'guini/linguini] <UNSURE>so</UNSURE> <UNIN/> uh-huh"
+    marked = "[noise] [laughter-yeah] y[ou]- thi- them_1 [mn] (( maybe )) [lem'guini/linguini] "
+    marked += "<UNSURE>so</UNSURE> <UNIN/> uh-huh"
     assert cleaned(marked) == "yeah y them mhm maybe lem'guini so uh-huh"
 
 

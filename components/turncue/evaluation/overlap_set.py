@@ -1,14 +1,14 @@
 """Assembles cases of overlap from labelled rows. Level and length are drawn alike for every kind of case."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import cycle, islice
+from itertools import cycle, islice, pairwise
 
 import numpy as np
 from numpy.random import Generator
 
 from turncue.audio import effects
 from turncue.audio.spans import levels_db
-from turncue.clock import SAMPLE_RATE, Samples, to_samples
+from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus.schema import Label, Row
 from turncue.evaluation.scenarios import Case
 from turncue.training.overlaps import Talk
@@ -18,6 +18,7 @@ from turncue.training.scenes import Surroundings
 _LONGEST_S = 2.1
 _EDGE_S, _RING_S, _AFTER_S = 0.08, 0.25, 2.0
 _ROWS_PER_KIND = 400
+_LONG_PAUSE_S = 0.5
 _WETNESS = {"side_talk": (1, 2), "background": (2, 5), "echo": (1, 4)}
 
 
@@ -58,8 +59,22 @@ def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
         length_s = _LONGEST_S if kind in ("request", "backchannel") else rng.choice(lengths)
         context = requests[rng.integers(len(requests))] if requests and rng.random() < 0.5 else None
         samples, playback_s, span = _staged(kind, _excerpt(row, length_s), context, around, rng)
-        origin = "synthetic" if row.source.startswith("synthetic") else "real"
-        yield Case(f"{number:05d}", kind, samples, span, playback_s, (origin, *filter(None, [detail])), row.text)
+        yield Case(f"{number:05d}", kind, samples, span, playback_s, (_origin(row), *filter(None, [detail])), row.text)
+    # With the agent silent, rows are heard as they are.
+    for number, row in enumerate(drawn(requests, count)):
+        yield Case(
+            f"{number:05d}", "turn", row.samples(), (row.spans[-1][1], row.duration), None, (_origin(row),), row.text
+        )
+    for number, row in enumerate(drawn([row for row in requests if _long_pauses(row)], count)):
+        yield Case(f"{number:05d}", "pause", row.samples(), _long_pauses(row)[0], None, (_origin(row),), row.text)
+
+
+def _origin(row: Row) -> str:
+    return "synthetic" if row.source.startswith("synthetic") else "real"
+
+
+def _long_pauses(row: Row) -> list[Span]:
+    return [(end, resume) for (_, end), (resume, _) in pairwise(row.spans) if resume - end >= _LONG_PAUSE_S]
 
 
 def _excerpt(row: Row, length_s: float) -> Samples:
@@ -84,7 +99,7 @@ def _at_loudness(samples: Samples, level_db: float) -> Samples:
 
 def _staged(
     kind: str, event: Samples, context: Row | None, around: Surroundings, rng: Generator
-) -> tuple[Samples, float, tuple[float, float]]:
+) -> tuple[Samples, float, Span]:
     """The audio, when playback begins, and the span of the event."""
     room, user_db = around.room(rng), rng.uniform(-32, -20)
     near = rng.uniform(0.05, 0.6) if rng.random() < 0.5 else 0

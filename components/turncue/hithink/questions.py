@@ -18,6 +18,10 @@ COMPLETENESS = Question(
         ("where is my parcel", FINISHED),
         ("we went there and um", "cut"),
     ),
+    (
+        *("is it going to rain", "turn off the lights", "she never called back", "it costs twenty dollars"),
+        *("is it going to", "please turn off the", "she said that her", "how do i"),
+    ),
 )
 INTENT = Question(
     "Classify what a person said to a voice assistant. A request asks for an answer or an action. A statement only "
@@ -33,6 +37,11 @@ INTENT = Question(
         ("i need to change my address", REQUEST),
         ("we used to go there every summer", STATEMENT),
         ("wait stop", REQUEST),
+    ),
+    (
+        *("is it going to rain", "turn off the lights", "how do i reset my password", "i'd like a taxi to the station"),
+        *("the shop closes at nine", "it costs twenty dollars", "she never called back", "your parcel has arrived"),
+        *("right", "mm", "yes", "i see"),
     ),
 )
 PREFIX = Question(
@@ -50,4 +59,5 @@ PREFIX = Question(
         ("well my brother", "unclear"),
         ("play some", REQUEST),
     ),
+    (*("could you tell", "how much", "turn off", "i'd like"), *("right", "last week", "um so", "she was")),
 )

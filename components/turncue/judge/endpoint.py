@@ -8,7 +8,7 @@ import requests
 from requests.adapters import HTTPAdapter, Retry
 
 from turncue.errors import TurncueError
-from turncue.judge.asking import Message
+from turncue.judge.asking import Message, Question
 from turncue.judge.config import KEY_VARIABLE, JudgeConfig
 
 _PASSING_FAULTS = (408, 409, 429, 500, 502, 503, 504)
@@ -30,7 +30,7 @@ class Endpoint:
         if key := os.environ.get(KEY_VARIABLE, "").strip():
             self._session.headers["Authorization"] = f"Bearer {key}"
 
-    def answers(self, opening: list[Message], texts: Sequence[str], options: Sequence[str]) -> Iterator[str]:
+    def answers(self, opening: list[Message], texts: Sequence[str], question: Question | None) -> Iterator[str]:
         with ThreadPoolExecutor(self._config.concurrency, thread_name_prefix="judge") as pool:
             yield from pool.map(self._answer, ([*opening, {"role": "user", "content": text}] for text in texts))
 

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from turncue.device import choose_here
 from turncue.errors import TurncueError
-from turncue.judge.asking import Message
+from turncue.judge.asking import Message, Question, as_data
 from turncue.model.prefix_cache import PrefixCache
 from turncue.model.pretrained import config_of
 
@@ -26,16 +26,25 @@ class ChatModel:
             raise TurncueError(f"{name}: has no chat template")
         self._model = AutoModelForCausalLM.from_pretrained(name, dtype=device.dtype("auto")).to(device.open())
         self._cache = PrefixCache(self._model)
+        self._leanings: dict[Question, Tensor | int] = {}
 
-    def answers(self, opening: list[Message], texts: Sequence[str], options: Sequence[str]) -> Iterator[str]:
+    def answers(self, opening: list[Message], texts: Sequence[str], question: Question | None) -> Iterator[str]:
         """An option is chosen by its first token, so the answer is always one of them."""
         before, after = self._around(opening)
-        firsts = [self._tokens(option)[0] for option in options]
+        if question is None:
+            yield from (self._written([*before, *self._tokens(text), *after]) for text in texts)
+            return
+        firsts = [self._tokens(option)[0] for option in question.options]
         if len(set(firsts)) < len(firsts):
-            raise TurncueError(f"{self._name}: its tokenizer begins {' and '.join(options)} alike")
-        for text in texts:
-            prompt = [*before, *self._tokens(text), *after]
-            yield options[int(self._cache.next_logits(prompt)[firsts].argmax())] if options else self._written(prompt)
+            raise TurncueError(f"{self._name}: its tokenizer begins {' and '.join(question.options)} alike")
+
+        def scores(text: str) -> Tensor:
+            return self._cache.next_logits([*before, *self._tokens(text), *after])[firsts]
+
+        # A small model favours one option whatever it reads.
+        if question not in self._leanings:
+            self._leanings[question] = sum(scores(as_data(text)) / len(question.balanced) for text in question.balanced)
+        yield from (question.options[int((scores(text) - self._leanings[question]).argmax())] for text in texts)
 
     def completeness(self, texts: Sequence[str]) -> Iterator[float]:
         """The probability that a user who has written this much writes a final mark next, or ends the message."""
