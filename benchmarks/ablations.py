@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from processes import TURNCUE
-from turncue.bundle import read_manifest
+from turncue.bundle import Manifest, read_as
 from turncue.evaluation.report import MODEL, estimate, figures_by_slice
 from turncue.evaluation.trace_files import read_traces
 from turncue_flows.recipe import built_in
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
         traces = [one for file in sorted(folder.glob("test-*.traces")) for one in read_traces(file)]
-        figures = next(figures_by_slice(traces, {MODEL: read_manifest(folder / "bundle").thresholds["medium"]}))[2][
+        figures = next(figures_by_slice(traces, {MODEL: read_as(Manifest, folder / "bundle").thresholds["medium"]}))[2][
             MODEL
         ]
         cells = []

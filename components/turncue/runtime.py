@@ -9,10 +9,10 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession
 
 EXTRAS = {
-    "train": ("torch", "transformers", "ray", "deepspeed", "dvc", "mlflow", "pyarrow"),
+    "train": ("torch", "transformers", "ray", "deepspeed", "dvc", "mlflow", "pyarrow", "peft", "pysbd"),
     "serve": ("ray", "fastapi", "mlflow", "python_multipart", "soundfile"),
     "registry": ("mlflow", "boto3"),
-    "synth": ("piper", "ray", "pyarrow"),
+    "synth": ("piper", "ray", "pyarrow", "torch"),
     "plot": ("matplotlib",),
     "pipecat": ("pipecat", "loguru"),
     "livekit": ("livekit",),

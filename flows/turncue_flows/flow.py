@@ -63,7 +63,7 @@ def _check_tape(run: Run[TapeRecipe]) -> None:
     from turncue.tape.vocabulary import Vocabulary
 
     Vocabulary(run.recipe.model, run.recipe.tape)
-    _check_models(run.recipe.rewrite and run.recipe.rewrite.local_model)
+    _check_models(run.recipe.rewrite.local_model if run.recipe.rewrite else None)
 
 
 FLOWS = {

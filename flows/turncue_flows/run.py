@@ -28,6 +28,8 @@ from turncue_flows.workdir import Workdir
 class Run(Generic[OfKind]):
     """Ray and MLflow start only when a stage asks for them."""
 
+    recipe: OfKind
+
     def __init__(self, recipe: OfKind, workdir: Workdir, mirror: Mirror, services: ExitStack) -> None:
         self.recipe, self.workdir, self.mirror, self._services = recipe, workdir, mirror, services
         self.results: dict[str, Result] = {}

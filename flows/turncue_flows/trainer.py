@@ -91,6 +91,9 @@ def _train(job: _Job, is_first: bool) -> Summary:
 class _Best:
     """The weights that the stage will leave, and their scores. Every worker decides alike, after a restart too."""
 
+    step: int
+    scores: dict[str, float]
+
     def __init__(self, job: _Job, engine: DeepSpeedEngine) -> None:
         self._job, self._engine, self._record = job, engine, job.folder / _BEST
         is_resumed = job.schedule.patience and self._record.exists()

@@ -26,7 +26,7 @@ def tiny_recipe(tiny_models, tmp_path_factory):
     settings = {
         "data": {"paths": [str(min(sample_corpus().glob("*.parquet")))]},
         "compute": {"precision": "fp32", "threads": 1},
-        "scenes": {"copies": 1},
+        "scenes": {"copies": 1, "overlap_hours": 0.02},
         "model": tiny_models,
         "encoder": {"max_steps": 4, "batch_size": 2, "crop_steps": 20, "dev_examples": 2},
         "align": {"max_steps": 4, "batch_size": 4, "dev_examples": 4},

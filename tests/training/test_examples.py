@@ -17,6 +17,7 @@ from turncue.corpus.sources import find_batches
 from turncue.states import QUESTIONS, State, probe, successors
 from turncue.training.features import encode
 from turncue.training.hesitations import with_hesitations, word_gaps
+from turncue.training.overlaps import Talk, compose_overlaps
 from turncue.training.scenes import SceneConfig, Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue.training.targets import targets_for
@@ -141,3 +142,21 @@ def test_the_silence_itself_does_not_tell_a_hold_from_an_end(real_data):
     scenes = compose(rows * 4, Surroundings([], []), plain, np.random.default_rng(0))
     assert told_apart((row.samples()[: round(16000 * row.spans[-1][1])], [row.spans]) for row in rows) > 0.25
     assert told_apart((audio, [turn.spans for turn in turns]) for audio, turns in scenes) < 0.08
+
+
+def test_overlap_scenes_hold_every_kind_of_sound_over_the_agent_and_teach_nothing_about_ends(sample_rows):
+    around = Surroundings([row for row in sample_rows if row.label is Label.NOISE], [])
+    scenes = list(compose_overlaps(Talk.of(sample_rows), around, SceneConfig(), 150, np.random.default_rng(0)))
+    assert 150 <= sum(len(audio) for audio, _ in scenes) / 16000 < 180
+    answered = set()
+    for audio, turns in scenes:
+        assert all(one.end <= other.start for one, other in pairwise(turns)) and turns[-1].end < len(audio) / 16000
+        targets = targets_for(turns, len(audio) // 1280, 0)
+        assert not targets.chance[:, probe(State.LISTEN)].any()
+        answered |= set(targets.answers[:, [probe(state, True) for state in QUESTIONS]].nonzero()[2])
+    assert answered == set(State) - {State.START}
+
+
+def test_a_request_that_is_over_no_longer_interrupts():
+    turn, asked = Turn(Label.COMPLETE, SPANS, [None, None], True), probe(State.LISTEN, playback=True)
+    assert [taught(turn, asked, at_s) for at_s in (3.5, 4.2)] == [{State.INTERRUPT: 1}, {State.SUBMIT: 1}]

@@ -50,11 +50,11 @@ def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
     asked = [(row, "brief") for row in drawn(talk.brief, count // 3)] + [
         (r, "late") for r in drawn(talk.late, count // 5)
     ]
-    asked += [(row, None) for row in drawn(requests, count - len(asked))]
+    asked += [(row, "") for row in drawn(requests, count - len(asked))]
     lengths = [min(_LONGEST_S, row.spans[-1][1] - row.spans[0][0]) for row, _ in asked] or [1.0]
     chosen = [("request", row, detail) for row, detail in asked]
     pools = {"backchannel": talk.feedback, "noise": noises} | dict.fromkeys(_WETNESS, talk.request)
-    chosen += [(kind, row, None) for kind, pool in pools.items() for row in drawn(pool, count)]
+    chosen += [(kind, row, "") for kind, pool in pools.items() for row in drawn(pool, count)]
     for number, (kind, row, detail) in enumerate(chosen):
         length_s = _LONGEST_S if kind in ("request", "backchannel") else rng.choice(lengths)
         context = requests[rng.integers(len(requests))] if requests and rng.random() < 0.5 else None

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -84,9 +84,9 @@ def dropped_samples(described: Iterable[Mapping[str, Any]], max_alike: int) -> d
     for place, row in enumerate(described):
         if words := " ".join(re.findall(r"\w+", (row["text"] or "").casefold())):
             alike[words, bool(row["playback"])].append((lot_of(f"{row['source']}/{row['id']}"), place, row["label"]))
-    dropped = {}
+    dropped: dict[int, str] = {}
     for members in alike.values():
-        if len(Counter(label for *_, label in members)) > 1:
+        if len({label for *_, label in members}) > 1:
             dropped |= {place: "conflict" for _, place, _ in members}
         else:
             dropped |= {place: "cap" for _, place, _ in sorted(members)[max_alike:]}

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import requests
 from requests.adapters import HTTPAdapter, Retry
@@ -35,7 +36,12 @@ class Endpoint:
             yield from pool.map(self._answer, ([*opening, {"role": "user", "content": text}] for text in texts))
 
     def _answer(self, messages: list[Message]) -> str:
-        body = {"model": self._config.model, "messages": messages, "temperature": 0, "max_tokens": _MAX_ANSWER_TOKENS}
+        body: dict[str, Any] = {
+            "model": self._config.model,
+            "messages": messages,
+            "temperature": 0,
+            "max_tokens": _MAX_ANSWER_TOKENS,
+        }
         try:
             response = self._session.post(self._url, json=body, timeout=self._config.timeout_s, allow_redirects=False)
         except requests.RequestException as error:

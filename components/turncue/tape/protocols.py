@@ -81,7 +81,7 @@ def _as_heard(tape: Sequence[Entry]) -> Tape:
 
 def _reply(thinker: Thinker, tape: Sequence[Entry]) -> str:
     """What it says when it is made to speak."""
-    tape, said = [*tape, token(Token.START_SPEAKING)], []
+    tape, said = [*tape, token(Token.START_SPEAKING)], list[str]()
     while len(said) < _MAX_REPLY_CLAUSES and tape[-1] != token(Token.FINISH):
         said.append(thinker.clause(tape).text)
         tape.append(agent(said[-1]))

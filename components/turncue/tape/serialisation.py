@@ -39,7 +39,7 @@ _RULES: dict[tuple[Happening, Party], tuple[Token, ...]] = {
 
 
 def tape_of(segments: Sequence[Segment]) -> Tape:
-    entries, is_listening = [], True
+    entries, is_listening = list[Entry](), True
     for segment in segments:
         entries += _entries(segment, is_listening)
         is_listening = segment.happening is Happening.GAP

@@ -45,7 +45,7 @@ def speaker_tiers(path: Path) -> dict[str, Timed]:
 
 def textgrid_call(name: str, files: Mapping[str, Path]) -> Call:
     """One file with a tier for each speaker, or a file for each."""
-    sides = {}
+    sides: dict[str, Timed] = {}
     for side, path in files.items():
         tiers = speaker_tiers(path)
         sides |= tiers if len(tiers) > 1 else dict.fromkeys([side], next(iter(tiers.values()), []))
@@ -57,7 +57,7 @@ def table_call(name: str, rows: Iterable[Mapping[str, Any]]) -> Call:
     sides: dict[str, Timed] = defaultdict(list)
     for row in rows:
         side = str(row.get("channel", row.get("speaker"))).strip().lower()
-        cells = [row.get("start"), row.get("end"), row.get("word", row.get("text"))]
+        cells: list[Any] = [row.get("start"), row.get("end"), row.get("word", row.get("text"))]
         try:
             timed = zip(*cells, strict=True) if isinstance(cells[0], list) else [cells]
             sides[side] += [(float(start), float(end), str(text or "")) for start, end, text in timed]

@@ -55,16 +55,16 @@ def compose_overlaps(
     kinds = [kind for kind in _KINDS if pools[kind]]
     shares = np.array([_KINDS[kind] for kind in kinds])
     while seconds > 0 and kinds:
-        parts, turns, elapsed_s = [], [], 0.0
+        parts, turns, elapsed_s = [], list[Turn](), 0.0
         while elapsed_s < config.length_s:
             kind = rng.choice(kinds, p=shares / shares.sum())
-            row = surroundings.noise(rng) if kind == "sound" else pools[kind][rng.integers(len(pools[kind]))]
+            row = surroundings.noise(rng) if kind == "sound" else pools[kind][int(rng.integers(len(pools[kind])))]
             samples, turn = _heard(kind, row, surroundings, config, rng)
             lead_s = rng.uniform(0, 0.4) + (rng.uniform(0, 5) if rng.random() < (0.05 if turns else 0.4) else 0)
             samples, turn = np.pad(samples, (to_samples(lead_s), to_samples(rng.uniform(0.3, 0.9)))), turn.later(lead_s)
             if kind not in ("afar", "sound") and talk.request and rng.random() < _ECHO_SHARE:
                 # The user begins while the agent's voice is coming back.
-                source = talk.request[rng.integers(len(talk.request))]
+                source = talk.request[int(rng.integers(len(talk.request)))]
                 echo, echo_turn = _heard("afar", source, surroundings, config, rng)
                 before_s = max(0.3, echo_turn.end - turn.end - rng.uniform(0, 0.3))
                 samples, turn = np.pad(samples, (to_samples(before_s), 0)), turn.later(before_s)

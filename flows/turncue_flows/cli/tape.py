@@ -72,7 +72,7 @@ def evaluate(
     judge = Judge(validated(JudgeConfig, with_overrides({}, overrides or [])), Workdir.choose(workdir).judge_cache)
     loaded = TapeModel(model)
     speech = loaded.manifest.speech
-    greedy, found = Cognition(loaded, speech.model_copy(update={"temperature": 0})), {}
+    greedy, found = Cognition(loaded, speech.model_copy(update={"temperature": 0})), dict[str, object]()
     if data:
         found |= scoring.score_files(loaded, data, console.bad_row)
     if interrupts:

@@ -108,7 +108,9 @@ def assemble(
     if folder.exists() and any(folder.iterdir()):
         raise TurncueError(f"{folder}: is not empty")
     with console.progress("assemble") as advance:
-        rows = overlap_set.sampled(labelled_rows(data, split, console.bad_row, lambda *done: advance(*done, "batches")))
+        rows = overlap_set.sampled(
+            labelled_rows(data, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
+        )
     kinds = Counter[str]()
     for case in overlap_set.assemble(rows, cases, seed):
         write_case(case, folder)

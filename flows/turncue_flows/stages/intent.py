@@ -52,7 +52,8 @@ def _samples(context: Context[HiThinkRecipe]) -> Summary:
 
 def _filter(context: Context[HiThinkRecipe]) -> Summary:
     context.run.mirror.pull(context.inputs["samples"].folder)
-    shards, labels, first = context.files("samples", "*.parquet"), Counter[str](), 0
+    shards, first = context.files("samples", "*.parquet"), 0
+    labels: Counter[str] = Counter()
     described = (row for shard in shards for row in pq.read_table(shard, columns=FILTER_COLUMNS).to_pylist())
     dropped = dropped_samples(described, context.run.recipe.samples.max_alike)
     for shard in shards:
@@ -65,7 +66,7 @@ def _filter(context: Context[HiThinkRecipe]) -> Summary:
 
 
 def _label_mix(done: Summary) -> str:
-    labels = Counter(done["labels"])
+    labels = Counter[str](done["labels"])
     return f"{labels.total()}: " + ", ".join(f"{name} {n / labels.total():.1%}" for name, n in labels.most_common())
 
 

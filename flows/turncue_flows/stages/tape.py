@@ -24,7 +24,9 @@ from turncue_flows.stages.base import Context, Stage, Summary
 
 
 def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, path: Path) -> Summary:
-    made = make_tapes(part, recipe.calls, recipe.speech, recipe.rewrite and open_judge(recipe.rewrite, judge_cache))
+    made = make_tapes(
+        part, recipe.calls, recipe.speech, open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
+    )
     if made.tapes:
         write_tapes(made.tapes, path)
     kinds = Counter(f"{tape.origin}s" for tape in made.tapes)
