@@ -89,12 +89,13 @@ def test_conflicts_go_within_one_playback_state_and_the_rest_is_capped():
         ("Yeah.", "backchannel", [1]),
         ("yeah", "complete", []),
         ("Go on", "response", []),
-        ("go on!", "incomplete", []),
+        ("go on!", "complete", []),
     ]
     rows += [("", "noise", []), ("", "incomplete", [])] * 3 + [("stop", "response", [1])] * 5
+    rows.append(("yeah,", "incomplete", [1]))
     described = [
         dict(zip(("text", "label", "playback"), row, strict=True), id=n, source="s") for n, row in enumerate(rows)
     ]
     dropped = dropped_samples(described, 2)
-    assert [place for place, why in dropped.items() if why == "conflict"] == [2, 3]
+    assert sorted(place for place, why in dropped.items() if why == "conflict") == [2, 3, 15]
     assert [rows[place][0] for place, why in dropped.items() if why == "cap"] == ["stop"] * 3

@@ -83,11 +83,16 @@ def dropped_samples(described: Iterable[Mapping[str, Any]], max_alike: int) -> d
     alike = defaultdict(list)
     for place, row in enumerate(described):
         if words := " ".join(re.findall(r"\w+", (row["text"] or "").casefold())):
-            alike[words, bool(row["playback"])].append((lot_of(f"{row['source']}/{row['id']}"), place, row["label"]))
+            alike[words, bool(row["playback"])].append(
+                (lot_of(f"{row['source']}/{row['id']}"), place, Label(row["label"]))
+            )
     dropped: dict[int, str] = {}
     for members in alike.values():
-        if len({label for *_, label in members}) > 1:
-            dropped |= {place: "conflict" for _, place, _ in members}
-        else:
-            dropped |= {place: "cap" for _, place, _ in sorted(members)[max_alike:]}
+        # Otherwise one cut through "yeah, but ..." would take every "yeah" with it.
+        kept = [member for member in members if member[2].is_finished_turn] or members
+        dropped |= {place: "conflict" for _, place, _ in members}
+        if len({label for *_, label in kept}) == 1:
+            dropped |= {place: "cap" for _, place, _ in kept}
+            for _, place, _ in sorted(kept)[:max_alike]:
+                del dropped[place]
     return dropped

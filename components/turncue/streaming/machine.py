@@ -81,9 +81,11 @@ class TurnMachine:
             turn.echo_until = -math.inf
         elif playback and beliefs.p_not_addressed > _DOUBT:
             turn.echo_until = time + _ECHO_TAIL_S
-        if not playback and not speaking and time >= turn.echo_until - _SLACK_S:
-            return [*events, self._finish(State.REJECT, "turn_rejected", 1 - beliefs.p_accept, "not_addressed")]
-        return events + self._during_playback(turn, speaking)
+        if playback:
+            return events + self._during_playback(turn, speaking)
+        if not speaking and time >= turn.echo_until - _SLACK_S:
+            events.append(self._finish(State.REJECT, "turn_rejected", 1 - beliefs.p_accept, "not_addressed"))
+        return events
 
     def close(self, time: float, playback: bool = False) -> list[Event]:
         self._time = time

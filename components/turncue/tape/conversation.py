@@ -92,11 +92,11 @@ class Conversation:
     def _push(self, step: Samples) -> Samples:
         for found in self._finder.push(step):
             self._start("perception", partial(self._perceive, found))
-        in_flight, played = self._motor.in_flight, self._motor.samples_played
+        clauses, played = self._motor.clauses_played, self._motor.samples_played
         sound = self._motor.play(len(step))
         if self._motor.samples_played > played and self._awaited_since:
             self._say("first_audio", wait_s=round(self.time - self._awaited_since.pop(), 3))
-        if self._motor.in_flight < in_flight:
+        if self._motor.clauses_played > clauses:
             self._start("cognition", self._think)
         self._samples += len(step)
         if len(self._unfinished()) > _MAX_WAITING_TASKS:

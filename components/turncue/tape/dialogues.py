@@ -46,10 +46,9 @@ class Call:
 
     def roles(self) -> tuple[str, str]:
         """The user's side and the agent's. Unless their names say, the user is whoever speaks first."""
-        if len(self.sides) != 2 or not all(self.sides.values()):
-            raise TurncueError(
-                f"a call has words from two speakers, and this has {sum(map(bool, self.sides.values()))}"
-            )
+        if len(self.sides) != 2:
+            speakers = ", ".join(self.sides) or "nobody"
+            raise TurncueError(f"a call has words from two speakers, and this has them from {speakers}")
         first, second = sorted(self.sides, key=lambda name: (self.sides[name][0].start, name))
         return (second, first) if first.lower() in AGENT_NAMES or second.lower() in USER_NAMES else (first, second)
 

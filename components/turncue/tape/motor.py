@@ -32,7 +32,7 @@ class Motor:
     def __init__(self, voice: Callable[[str], Samples]) -> None:
         self._voice, self._numbers, self._lock = voice, count(), threading.Lock()
         self._clauses: deque[_Clause] = deque()
-        self.samples_played = 0
+        self.samples_played = self.clauses_played = 0
 
     @property
     def in_flight(self) -> int:
@@ -62,6 +62,7 @@ class Motor:
                 filled, clause.played = filled + len(part), clause.played + len(part)
                 if clause.played == len(audio):
                     self._clauses.popleft()
+                    self.clauses_played += 1
             self.samples_played += filled
         return sound
 

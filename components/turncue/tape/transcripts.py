@@ -1,5 +1,6 @@
 """Timed transcripts of calls: Switchboard's word files, TextGrid, Lhotse and tables."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ Timed = list[tuple[float, float, str]]
 
 
 def call_of(name: str, sides: Mapping[str, Timed], audio: dict[str, tuple[Path, int]] | None = None) -> Call:
-    return Call(name, {side: chunks_of(timed) for side, timed in sides.items()}, audio or {})
+    """A tier or a speaker with no words is no side."""
+    return Call(name, {side: chunks for side, timed in sides.items() if (chunks := chunks_of(timed))}, audio or {})
 
 
 def switchboard_call(name: str, files: Mapping[str, Path]) -> Call:
@@ -56,7 +58,9 @@ def table_call(name: str, rows: Iterable[Mapping[str, Any]]) -> Call:
     """A row is an utterance, or holds one side's words as lists."""
     sides: dict[str, Timed] = defaultdict(list)
     for row in rows:
-        side = str(row.get("channel", row.get("speaker"))).strip().lower()
+        if not row.keys() & {"word", "text"}:
+            raise TurncueError("a row has no text")
+        side = unicodedata.normalize("NFKC", str(row.get("channel", row.get("speaker")))).strip().lower()
         cells: list[Any] = [row.get("start"), row.get("end"), row.get("word", row.get("text"))]
         try:
             timed = zip(*cells, strict=True) if isinstance(cells[0], list) else [cells]
