@@ -11,6 +11,7 @@ from turncue.evaluation.config import GateConfig
 from turncue.evaluation.gate import gate_failures
 from turncue.evaluation.report import MODEL, build_report, headline
 from turncue.evaluation.traces import Clip, Trace
+from turncue.streaming.events import Beliefs
 from turncue.streaming.policy import Policy
 
 TURN = Clip("a", "calls", "en", 16000, Label.COMPLETE, [(0.0, 0.8), (1.6, 2.4)], 2.4)
@@ -80,7 +81,7 @@ def test_the_papers_outcomes():
 
 
 def traced(p_end_in_hold, p_end_at_end):
-    beliefs = np.zeros((75, 6), np.float32)
+    beliefs = np.zeros((75, len(Beliefs._fields)), np.float32)
     beliefs[:10, 0] = beliefs[20:30, 0] = beliefs[:, 2] = 1
     beliefs[10:20, 1], beliefs[30:, 1] = p_end_in_hold, p_end_at_end
     return Trace(TURN, {MODEL: beliefs})

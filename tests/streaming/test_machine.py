@@ -81,6 +81,21 @@ def test_distant_talk_leaves_the_agent_talking():
     assert events == [("turn_start", 0.08), ("turn_rejected", 4.56, "not_addressed")]
 
 
+@pytest.mark.parametrize(
+    ("sure", "doubt", "level_db", "stops"),
+    [(0.7, 0, -23, True), (0.7, 0.6, -23, False), (0.7, 0, -40, False), (0.9, 0, -40, True)],
+)
+def test_a_request_must_be_surer_if_it_sounds_distant_or_faint(sure, doubt, level_db, stops):
+    events = run((9, TALK._replace(p_interrupt=sure, p_not_addressed=doubt, loudness=level_db), True))
+    assert (events[-1][0] == "interrupt") == stops
+
+
+def test_talk_that_turns_out_to_be_distant_is_rejected_though_its_first_word_passed():
+    far = TALK._replace(**DISTANT)
+    events = run((3, TALK, True), (1, QUIET, True), (9, far, True), (8, DONE._replace(**DISTANT), True))
+    assert events[-1][::2] == ("turn_rejected", "not_addressed")
+
+
 @pytest.mark.parametrize(("user_db", "talk_db", "stops"), [(-40, -44, True), (-20, -30, False), (None, -26, True)])
 def test_talk_at_the_users_level_stops_the_agent_whatever_the_model_makes_of_it(user_db, talk_db, stops):
     earlier = [(10, TALK._replace(loudness=user_db)), (5, DONE)] if user_db else []

@@ -3,9 +3,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForTokenClassification, AutoTokenizer, BertConfig, Qwen3Config
 
+from turncue.tape.chat_overlaps import with_overlaps
 from turncue.tape.config import CallConfig, SpeechConfig, TapeEvaluation, TapeFormat, TapeSchedule
 from turncue.tape.dataset import make_tapes
-from turncue.tape.entries import SILENCE, Token, agent, fault_of, token, user
+from turncue.tape.entries import SILENCE, Kind, Token, agent, fault_of, token, user
 from turncue.tape.events import Chunk
 from turncue.tape.recorded import punctuated
 from turncue.tape.sac import SourceAwareLoss, offsets, tape_setup, weighted_losses
@@ -77,6 +78,18 @@ def test_random_silences_keep_a_tape_valid(tapes):
     noisy = [with_random_silences(tape, np.random.default_rng(seed)) for seed, tape in enumerate(tapes)]
     assert not any(map(fault_of, noisy))
     assert sum(one.count(SILENCE) for one in noisy) > sum(tape.entries.count(SILENCE) for tape in tapes) + 60
+
+
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_overlaps_in_chats_keep_the_tape_valid_and_every_word_of_the_users(tapes, share):
+    chats, rng = [tape.entries for tape in tapes if tape.origin == "chat"], np.random.default_rng(0)
+    assert [with_overlaps(chat, 0, rng) for chat in chats] == chats
+    overlapped = [with_overlaps(chat, share, rng) for chat in chats]
+    assert not any(map(fault_of, overlapped))
+    assert any(token(Token.YIELD) in tape for tape in overlapped)
+    for before, after in zip(chats, overlapped, strict=True):
+        heard = " ".join(entry.text for entry in after if entry.kind is Kind.USER).lower()
+        assert all(entry.text.lower() in heard for entry in before if entry.kind is Kind.USER)
 
 
 @pytest.mark.parametrize("share", [0, 0.25, 1])

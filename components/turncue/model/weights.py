@@ -1,5 +1,6 @@
 """A network into a bundle, and back."""
 
+import logging
 from pathlib import Path
 from typing import Any, Literal
 
@@ -51,6 +52,8 @@ def load_trained(module: torch.nn.Module, file: Path, prefix: str, assign: bool 
 
 def save_pretrained(folder: Path, *parts: Any) -> dict[str, str]:
     """A `transformers` model and its tokenizer or processor. Returns the digest of each file."""
+    # Saving imports DeepSpeed, whose logger would write among a command's results on standard output.
+    logging.getLogger("DeepSpeed").disabled = True
     for part in parts:
         part.save_pretrained(folder)
     (folder / PRETRAINED_WEIGHTS).chmod(folder.stat().st_mode & 0o666)

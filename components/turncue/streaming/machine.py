@@ -9,7 +9,9 @@ from turncue.streaming.events import Beliefs, Event, EventType, Reason
 from turncue.streaming.policy import Policy
 
 _SLACK_S = 1e-6
-_USUAL_LOUDNESS, _AS_LOUD_DB = -23.0, 6  # the first stands for the user's until they have had a turn
+_USUAL_LOUDNESS, _AS_LOUD_DB = -23.0, 8  # the first stands for the user's until they have had a turn
+# Talk that is fainter than that is trusted less, and must hardly have sounded distant.
+_FAINT_TRUST, _FAINT_DOUBT = 0.65, 0.15
 _NEW_STEP_SHARE = 0.1
 _ECHO_TAIL_S, _DOUBT = 0.56, 0.5
 
@@ -106,11 +108,15 @@ class TurnMachine:
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, beliefs = self.policy, self._beliefs
-        is_the_users = turn.unaddressed < _DOUBT or turn.power >= self._user_power * 10 ** (-_AS_LOUD_DB / 10)
+        is_faint = turn.power < self._user_power * 10 ** (-_AS_LOUD_DB / 10)
+        is_the_users = not is_faint or turn.unaddressed < _FAINT_DOUBT
         turn.insisted = turn.insisted + STEP_S if is_the_users else max(0, turn.insisted - STEP_S)
         insists = speaking and turn.insisted >= policy.insist_s - STEP_S - _SLACK_S
-        if beliefs.p_interrupt >= policy.interrupt or insists:
+        trust = _FAINT_TRUST * (1 - turn.unaddressed / _DOUBT) if is_faint else 1
+        if beliefs.p_interrupt * (1 - beliefs.p_not_addressed) * trust >= policy.interrupt or insists:
             return [self._interrupt()]
+        if beliefs.p_not_addressed > _DOUBT:  # an early pause in others' talk may have passed for the user's
+            turn.validity = min(turn.validity, beliefs.p_accept)
         if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
             return self._settle_overlap("complete")
         overdue = self._overdue(turn)

@@ -15,7 +15,7 @@ class Policy(Config):
     ending: Probability = 0.4
     end: Probability = 0.6
     accept: Probability = Field(0.3, description="Low until calibrated, since ignoring a real user is worst.")
-    interrupt: Probability = 0.6
+    interrupt: Probability = 0.5
     min_silence_s: float = Field(0.16, ge=0, description="Quiet needed before a turn may end.")
     timeout_s: float = Field(2.5, gt=0, description="Quiet after which it ends whatever was said.")
     max_turn_s: float = Field(120, gt=0)

@@ -22,6 +22,7 @@ class TapeFormat(Config):
     spelling: Literal["short", "long"] = Field("long", description="[S.LISTEN.N], or [S.LISTEN.NATURAL].")
     prompt: str = PROMPT
     window: int = Field(1024, ge=128, description="Tokens, the prompt's included.")
+    chat_overlaps: float = Field(0, ge=0, le=1, description="The share of chats' clauses that the user speaks over.")
 
 
 class SpeechConfig(Config):

@@ -18,6 +18,10 @@ _FEEDBACK_WORDS = frozenset(_FEEDBACK.split())
 _ONLY_LETTERS = str.maketrans("", "", string.punctuation + string.whitespace)
 
 
+def is_feedback(text: str) -> bool:
+    return text.lower().translate(_ONLY_LETTERS) in _FEEDBACK_WORDS
+
+
 class Party(IntEnum):
     USER = 0
     AGENT = 1
@@ -49,7 +53,7 @@ class _Unit:
 
     @property
     def is_feedback(self) -> bool:
-        return self.end - self.start < _BRIEF and self.text.lower().translate(_ONLY_LETTERS) in _FEEDBACK_WORDS
+        return self.end - self.start < _BRIEF and is_feedback(self.text)
 
 
 @dataclass(slots=True)

@@ -9,6 +9,7 @@ from numpy.random import Generator
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from turncue.tape.chat_overlaps import with_overlaps
 from turncue.tape.dataset import Origin, StoredTape
 from turncue.tape.entries import SILENCE, Kind, Tape, Token, joined, token
 from turncue.tape.vocabulary import Target, Vocabulary
@@ -68,6 +69,8 @@ def write_rows(
     by_source = defaultdict(list)
     for tape in tapes:
         entries = with_random_silences(tape, rng) if split == "train" else tape.entries
+        if split == "train" and tape.origin == "chat":
+            entries = with_overlaps(entries, vocabulary.form.chat_overlaps, rng)
         by_source[tape.source, tape.origin].append(vocabulary.encode(entries))
     written = []
     for number, ((source, origin), encoded) in enumerate(by_source.items()):

@@ -6,6 +6,7 @@ sound, so these keep little else.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -16,8 +17,9 @@ from turncue.corpus.schema import Label, Row
 from turncue.training.scenes import SceneConfig, Surroundings, fragment_of, in_another_voice, on_the_line, sound_from
 from turncue.training.timeline import Turn
 
+T = TypeVar("T")
 _BRIEF_S = 0.9
-_KINDS = {"feedback": 20, "brief": 15, "late": 6, "request": 24, "word": 5, "afar": 20, "sound": 10}
+_KINDS = {"feedback": 20, "brief": 15, "late": 6, "request": 24, "word": 5, "afar": 28, "sound": 10}
 _ECHO_SHARE = 0.2
 _MARGIN_S, _RING_S = 0.1, 0.3
 
@@ -47,6 +49,15 @@ class Talk:
             *([row for row, kind in zip(rows, kinds, strict=True) if kind == name] for name in cls.__match_args__)
         )
 
+    def any_voice(self, rng: Generator) -> Row:
+        """If only requests were heard from afar, the voices that give feedback would always count as near."""
+        pools = [pool for pool in (self.request, self.request, self.late, self.brief, self.feedback) if pool]
+        return _one_of(_one_of(pools, rng), rng)
+
+
+def _one_of(items: Sequence[T], rng: Generator) -> T:
+    return items[int(rng.integers(len(items)))]
+
 
 def compose_overlaps(
     talk: Talk, surroundings: Surroundings, config: SceneConfig, seconds: float, rng: Generator
@@ -58,14 +69,14 @@ def compose_overlaps(
         parts, turns, elapsed_s = [], list[Turn](), 0.0
         while elapsed_s < config.length_s:
             kind = rng.choice(kinds, p=shares / shares.sum())
-            row = surroundings.noise(rng) if kind == "sound" else pools[kind][int(rng.integers(len(pools[kind])))]
+            draw = {"sound": surroundings.noise, "afar": talk.any_voice}.get(kind)
+            row = draw(rng) if draw else _one_of(pools[kind], rng)
             samples, turn = _heard(kind, row, surroundings, config, rng)
             lead_s = rng.uniform(0, 0.4) + (rng.uniform(0, 5) if rng.random() < (0.05 if turns else 0.4) else 0)
             samples, turn = np.pad(samples, (to_samples(lead_s), to_samples(rng.uniform(0.3, 0.9)))), turn.later(lead_s)
             if kind not in ("afar", "sound") and talk.request and rng.random() < _ECHO_SHARE:
                 # The user begins while the agent's voice is coming back.
-                source = talk.request[int(rng.integers(len(talk.request)))]
-                echo, echo_turn = _heard("afar", source, surroundings, config, rng)
+                echo, echo_turn = _heard("afar", talk.any_voice(rng), surroundings, config, rng)
                 before_s = max(0.3, echo_turn.end - turn.end - rng.uniform(0, 0.3))
                 samples, turn = np.pad(samples, (to_samples(before_s), 0)), turn.later(before_s)
                 echo = effects.at_level(echo, rng.uniform(-26, -10))[: len(samples)]

@@ -1,7 +1,9 @@
 """Commands that make a model, or data for one."""
 
 import json
+import sys
 from collections import Counter
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -35,7 +37,8 @@ def run(
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
     from turncue_flows.flow import run_recipe
 
-    result = run_recipe(chosen, folder, until)
+    with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+        result = run_recipe(chosen, folder, until)
     if receipt:
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")

@@ -31,12 +31,7 @@ align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, langua
 train:
   epochs: 1
   # At full weight, synthetic pauses cost real speakers more cut-offs.
-  pause_weights:
-    synthetic-kokoro-dictation: 1
-    synthetic-*-abandoned: 1
-    synthetic-kokoro-request: 0.3
-    synthetic-*: 0.1
-    wake_words: 0.2
+  pause_weights: {synthetic-*-dictation: 1, synthetic-*: 0.1, wake_words: 0.2}
   batch_size: 4
   learning_rate: 6.0e-4
   weight_decay: 0.05
@@ -44,5 +39,5 @@ train:
   feature_dropout: 0.35
   checkpoint_steps: 1000
   dev_examples: 128
-evaluate: {smart_turn: true}
+evaluate: {smart_turn: true, wait_budgets_s: {low: 0.9, medium: 0.7, high: 0.45}}
 gate: {min_turns_ended: 0.99, max_mean_wait_s: 0.7, max_noise_accepted: 0.03}

@@ -74,14 +74,6 @@ def _headline(scores: Summary) -> dict[str, float]:
     return {name: round(scores[name], 4) for name in ("label_accuracy", "word_error_rate")}
 
 
-def _evaluate(context: Context[HiThinkRecipe]) -> Summary:
-    tuned, untuned = (
-        _scored(context, context.inputs["export"].folder / release.BUNDLE),
-        context.inputs["untuned"].summary,
-    )
-    return release.beside_untuned(context, tuned, untuned, _headline)
-
-
 UNTUNED = Stage[HiThinkRecipe](
     "untuned",
     needs=("version",),
@@ -105,6 +97,6 @@ EVALUATE = Stage[HiThinkRecipe](
     "evaluate",
     needs=("version", "untuned", "export"),
     settings=lambda run: run.recipe.name,
-    work=_evaluate,
+    work=partial(release.beside_untuned, _scored, _headline),
     describe=lambda done: release.describe_figures(done["metrics"]),
 )

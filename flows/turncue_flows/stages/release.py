@@ -99,9 +99,10 @@ def write_final_bundle(context: Context[Any], **found: Any) -> Path:
 
 
 def beside_untuned(
-    context: Context[Any], tuned: Summary, untuned: Summary, headline_of: Callable[[Summary], Summary]
+    scored: Callable[[Context[Any], Path], Summary], headline_of: Callable[[Summary], Summary], context: Context[Any]
 ) -> Summary:
-    """Ends the evaluation of a model that was tuned from a pretrained one."""
+    """Evaluates a model that was tuned from a pretrained one."""
+    tuned, untuned = scored(context, context.inputs["export"].folder / BUNDLE), context.inputs["untuned"].summary
     write_json(context.folder / REPORT, {"tuned": tuned, "untuned": untuned})
     write_final_bundle(context, metrics=(metrics := headline_of(tuned) | {"untuned": headline_of(untuned)}))
     return {"metrics": metrics}

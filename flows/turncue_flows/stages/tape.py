@@ -126,14 +126,6 @@ def _headline(scores: Summary) -> dict[str, float]:
     return {name: found["value"] for name, found in scores.items() if name != "sources"}
 
 
-def _evaluate(context: Context[TapeRecipe]) -> Summary:
-    tuned, untuned = (
-        _scored(context, context.inputs["export"].folder / release.BUNDLE),
-        context.inputs["untuned"].summary,
-    )
-    return release.beside_untuned(context, tuned, untuned, _headline)
-
-
 TAPES = Stage[TapeRecipe](
     "tapes",
     needs=(),
@@ -177,6 +169,6 @@ EVALUATE = Stage[TapeRecipe](
     "evaluate",
     needs=("version", "windows", "untuned", "export"),
     settings=lambda run: run.recipe.name,
-    work=_evaluate,
+    work=partial(release.beside_untuned, _scored, _headline),
     describe=lambda done: release.describe_figures(done["metrics"]),
 )
