@@ -15,6 +15,8 @@ from support.server import converse, served
 from turncue.audio.pcm import to_int16, to_mulaw
 from turncue.corpus.schema import Label, read_rows, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 def run(cluster, folder, settings, *arguments):
     (folder / "recipe.yaml").write_text(yaml.safe_dump(settings | {"compute": {"precision": "fp32", "threads": 1}}))
