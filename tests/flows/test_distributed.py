@@ -40,7 +40,7 @@ def zero(stage):
     return ["--set", "compute.workers=2", "--set", f"compute.zero_stage={stage}", "--set", "train.micro_batch_size=1"]
 
 
-@pytest.mark.parametrize("stage", [2, 3])
+@pytest.mark.parametrize("stage", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_two_workers_match_one_at_the_same_global_batch(cluster, fine_tune, one_worker, stage):
     folder = json_lines(turncue(*fine_tune, *zero(stage), env=cluster))[-1]["stages"]["train"]
     assert folder != one_worker

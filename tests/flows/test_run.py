@@ -145,6 +145,7 @@ def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir
     assert read_manifest(Path(receipt["bundle"])).files == read_manifest(Path(first_run["bundle"])).files
 
 
+@pytest.mark.slow
 def test_ray_job_submit_fine_tunes_the_bundled_model(cluster, tmp_path):
     run = ["turncue", "run", "--data", min(sample_corpus().glob("*.parquet")), "--workdir", tmp_path / "work", "--json"]
     run += ["--set", "train.max_steps=2", "--set", "train.dev_examples=8", "--set", "scenes.copies=1"]
