@@ -6,7 +6,7 @@ KEY_VARIABLE = "TURNCUE_JUDGE_KEY"
 
 
 class JudgeConfig(Config):
-    model: str = Field("HuggingFaceTB/SmolLM2-1.7B-Instruct", description="A chat model, or its name at `url`.")
+    model: str = Field("HuggingFaceTB/SmolLM2-360M-Instruct", description="A chat model, or its name at `url`.")
     url: str | None = Field(None, pattern=r"^https?://[^@\s]+$", description="An OpenAI-compatible API, up to /v1.")
     concurrency: PositiveInt = Field(8, description="Requests to `url` at once.")
     retries: NonNegativeInt = 5

@@ -5,8 +5,6 @@ data:
     librispeech*: {role: holds}  # its clips end at arbitrary pauses
     "*impulse_response*": {role: impulse_response}
 label: {aligner: openai/whisper-tiny}
-intent:
-  judge: {model: HuggingFaceTB/SmolLM2-360M-Instruct}  # five times as fast as the default
 samples: {truncations: 2, max_alike: 40}
 model: {name: openai/whisper-tiny, lora_rank: 32}
 train:
