@@ -139,7 +139,7 @@ def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir
         subprocess.run([BIN / "dvc", "repro"], cwd=project, env=cluster, capture_output=True, text=True, check=True)
         for _ in range(2)
     ]
-    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES), 1]
+    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES) + 1, 1]  # intent does nothing
     receipt = json.loads((workdir / "receipts/register.json").read_text())
     assert receipt["bundle"] != first_run["bundle"]
     assert read_manifest(Path(receipt["bundle"])).files == read_manifest(Path(first_run["bundle"])).files
