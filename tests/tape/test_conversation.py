@@ -1,5 +1,6 @@
 """The real cognition, perception and threads, with a random model."""
 
+import gc
 import json
 import tracemalloc
 
@@ -85,6 +86,7 @@ def test_a_long_conversation_holds_its_memory_and_its_work_per_step(model, minut
         del stage.settled[: max(n for n, entry in enumerate(stage.settled) if entry == token(Token.CONTINUE_LISTENING))]
         stage.sound = ""
         work.append(thinker.cache.computed - before)
+        gc.collect()  # also empties the free lists, which tracemalloc counts
         held.append(tracemalloc.get_traced_memory()[0])
         assert thinker.cache._cache.get_seq_length() <= 256
     tracemalloc.stop()
