@@ -89,10 +89,10 @@ def dropped_samples(described: Iterable[Mapping[str, Any]], max_alike: int) -> d
     dropped: dict[int, str] = {}
     for members in alike.values():
         # Otherwise one cut through "yeah, but ..." would take every "yeah" with it.
-        kept = [member for member in members if member[2].is_finished_turn] or members
-        dropped |= {place: "conflict" for _, place, _ in members}
-        if len({label for *_, label in kept}) == 1:
-            dropped |= {place: "cap" for _, place, _ in kept}
-            for _, place, _ in sorted(kept)[:max_alike]:
-                del dropped[place]
+        labels = {label for *_, label in members}
+        rivals = {label for label in labels if label.is_finished_turn} or labels
+        winners = rivals if len(rivals) == 1 else set()
+        dropped |= {place: "conflict" for _, place, label in members if label not in winners}
+        kept = sorted(member for member in members if member[2] in winners)
+        dropped |= {place: "cap" for _, place, _ in kept[max_alike:]}
     return dropped
