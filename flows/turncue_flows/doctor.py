@@ -86,9 +86,10 @@ def _workdir(workdir: Workdir) -> str:
     existing = next(folder for folder in (workdir.root, *workdir.root.parents) if folder.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise TurncueError(f"{existing} is not a folder that can be written to")
-    if (free_gb := shutil.disk_usage(existing).free / 1e9) < _ENOUGH_DISK_GB:
-        raise TurncueError(f"{workdir.root} has only {free_gb:.1f} GB free")
-    return f"{workdir.root} has {free_gb:.0f} GB free"
+    free_gb = shutil.disk_usage(existing).free / 1e9
+    # Only training needs the room, so a small disk is no fault.
+    advice = f"; training wants {_ENOUGH_DISK_GB} GB" if free_gb < _ENOUGH_DISK_GB else ""
+    return f"{workdir.root} has {free_gb:.1f} GB free{advice}"
 
 
 def _storage(storage: str | None) -> str:
