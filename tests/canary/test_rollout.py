@@ -73,6 +73,21 @@ def test_the_offline_gate_refuses_a_worse_model_and_a_failing_one(client, deploy
     assert registry.aliases(client)["champion"] == "1"
 
 
+@pytest.mark.parametrize(
+    ("changes", "failure"),
+    [({"interrupt": 1}, "missed_interrupts is"), ({"interrupt": 0}, "false_interrupts is")],
+    ids=["deaf", "jumpy"],
+)
+def test_the_offline_gate_refuses_a_model_that_is_worse_only_over_the_agent(
+    client, place, sample_rows, tmp_path, changes, failure
+):
+    rows = [[row for row in sample_rows if row.label == label][:25] for label in ("complete", "backchannel")]
+    write_rows(rows[0] + rows[1], data := tmp_path / "test.parquet")
+    entry = deploying.entry_of(str(with_policy(tmp_path / "bundle", "medium", **changes)), place, False)
+    outcome = deploying.deploy(entry, [str(data)], QUICK, place, False).outcome
+    assert f"worse than version 1: {failure}" in outcome and "cutoffs" not in outcome
+
+
 def test_with_nothing_served_the_gate_promotes_and_rollback_undoes_it(client, deploy, place):
     assert deploy("2").result == "champion"
     assert turncue("rollback", "--workdir", place.root).stdout == "version 1 is champion again\n"

@@ -33,6 +33,8 @@ class Tolerances(Config):
     mean_wait_s: NonNegativeFloat = 0.1
     turns_ended: NonNegativeFloat = 0.01
     noise_accepted: NonNegativeFloat = 0.05
+    missed_interrupts: NonNegativeFloat = 0.05
+    false_interrupts: NonNegativeFloat = 0.05
 
 
 class CanaryConfig(Config):

@@ -6,13 +6,24 @@ from typing import Any
 
 from turncue.canary.config import Tolerances
 from turncue.evaluation.report import counts, estimate, figures_by_slice
-from turncue.evaluation.traces import Trace
+from turncue.evaluation.traces import Clip, Trace
 from turncue.streaming.policy import Policy
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 _ENOUGH = 20
-_COUNTED_IN = {"cutoffs": "holds", "cutoffs_at_300ms": "holds", "noise_accepted": "noises"}
 _MORE_IS_BETTER = ("turns_ended",)
+
+
+def _cases(clips: Sequence[Clip]) -> dict[str, int]:
+    """How many each figure rests on."""
+    size, should_stop = counts(clips), [clip.should_stop_the_agent for clip in clips]
+    return {
+        **dict.fromkeys(("cutoffs", "cutoffs_at_300ms"), size["holds"]),
+        **dict.fromkeys(("mean_wait_s", "turns_ended"), size["ends"]),
+        "noise_accepted": size["noises"],
+        "missed_interrupts": should_stop.count(True),
+        "false_interrupts": should_stop.count(False),
+    }
 
 
 def compare(traces: Sequence[Trace], policies: Mapping[str, Policy], tolerances: Tolerances) -> dict[str, Any]:
@@ -24,7 +35,7 @@ def compare(traces: Sequence[Trace], policies: Mapping[str, Policy], tolerances:
     slices: dict[str, dict[str, Any]] = {}
     failures = []
     for name, members, figures in figures_by_slice(traces, policies):
-        size, slices[name] = counts([trace.clip for trace in members]), {}
+        cases, slices[name] = _cases([trace.clip for trace in members]), {}
         for figure, tolerance in tolerances:
             old, new = (figures[model].get(figure) for model in (CHAMPION, CHALLENGER))
             if old is None or new is None or isnan(old[0]):
@@ -33,7 +44,7 @@ def compare(traces: Sequence[Trace], policies: Mapping[str, Policy], tolerances:
                 failures += [f"it has no {figure}, and the champion has {old[0]:.3f}"] * (name == "all")
                 continue
             worse_by = slices[name][figure] = estimate(old - new if figure in _MORE_IS_BETTER else new - old)
-            is_enough = size[_COUNTED_IN.get(figure, "ends")] >= _ENOUGH
+            is_enough = cases[figure] >= _ENOUGH
             if worse_by["value" if name == "all" and is_enough else "low"] > tolerance and (is_enough or name == "all"):
                 where = "" if name == "all" else f" where {name}"
                 failures.append(f"{figure}{where} is {new[0]:.3f}, against the champion's {old[0]:.3f}")

@@ -17,7 +17,6 @@ MODEL, BEFORE, TIMER, PEER = "turncue", "before", "silence_timer", "smart_turn"
 ENOUGH_HOLDS = 20  # to decide anything by the share that is cut off
 _RESAMPLES = 300
 _TIMER_DELAY_S = 0.6
-_SHORT_ANSWER_S = 1.0
 _MAX_SLICES_OF_A_KIND = 12
 _COMPARED = ("cutoffs_at_300ms", "cutoffs_at_600ms")
 _NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
@@ -97,6 +96,8 @@ def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[s
     if clip.label in (Label.COMPLETE, Label.RESPONSE) or clip.label.is_unfinished:
         p_end = trace.peer_scores[clip.end] if system == PEER else trace.p_end_at(system, np.array(clip.end + 0.2))
         ratios["utterance_accuracy"] = (float((p_end > 0.5) == clip.label.is_finished_turn), 1)
+    if system in trace.stops_the_agent and (should := clip.should_stop_the_agent) is not None:
+        ratios["missed_interrupts" if should else "false_interrupts"] = (trace.stops_the_agent[system] != should, 1)
     return ratios
 
 
@@ -138,7 +139,7 @@ def _noisiness(clip: Clip) -> str:
 def _kind(clip: Clip) -> str:
     if not clip.spans:
         return "noise"
-    return "short_answer" if clip.end - clip.spans[0][0] < _SHORT_ANSWER_S else "longer_turn"
+    return "short_answer" if clip.is_short else "longer_turn"
 
 
 def counts(clips: Sequence[Clip]) -> dict[str, int]:

@@ -15,9 +15,8 @@ def write_traces(traces: Iterable[Trace], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for trace in traces:
             beliefs = {model: steps.astype(float).round(5).tolist() for model, steps in trace.beliefs.items()}
-            print(
-                json.dumps([asdict(trace.clip), beliefs, [*trace.peer_scores.items()], trace.peer_endings]), file=file
-            )
+            peer = [*trace.peer_scores.items()], trace.peer_endings
+            print(json.dumps([asdict(trace.clip), beliefs, *peer, trace.stops_the_agent]), file=file)
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -28,6 +27,7 @@ def read_traces(path: Path) -> list[Trace]:
                 {model: np.array(steps, np.float32) for model, steps in beliefs.items()},
                 dict(scores),
                 endings and list(map(tuple, endings)),
+                stops,
             )
-            for clip, beliefs, scores, endings in map(json.loads, file)
+            for clip, beliefs, scores, endings, stops in map(json.loads, file)
         ]

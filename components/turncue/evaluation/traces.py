@@ -20,7 +20,10 @@ if TYPE_CHECKING:
     from turncue.evaluation.peer import Peer
 
 TRAILING_S = 3.6  # past every timeout that is scored
+_SHORT_ANSWER_S = 1.0
 _CLIPS_AT_ONCE = 32
+# Around its first sound. Talking for much longer stops the agent whatever is said.
+_OVER_THE_AGENT_S = (-0.5, 2.0)
 
 Ending = tuple[float, bool]  # when a turn was ended, and whether by the model rather than by a timeout
 
@@ -53,6 +56,17 @@ class Clip:
     def end(self) -> float:
         return self.spans[-1][1] if self.spans else self.duration
 
+    @property
+    def is_short(self) -> bool:
+        return self.end - self.spans[0][0] < _SHORT_ANSWER_S
+
+    @property
+    def should_stop_the_agent(self) -> bool | None:
+        """None where its label does not say: a short answer may be feedback."""
+        if self.label in (Label.BACKCHANNEL, Label.NOISE):
+            return False
+        return True if self.label.is_finished_turn and not self.is_short else None
+
 
 @dataclass(frozen=True)
 class Trace:
@@ -60,6 +74,7 @@ class Trace:
     beliefs: dict[str, np.ndarray]  # by model: (steps, beliefs)
     peer_scores: dict[float, float] = field(default_factory=dict)  # by the time at which the pause starts
     peer_endings: list[Ending] | None = None
+    stops_the_agent: dict[str, bool] = field(default_factory=dict)  # by model, when the clip is played over it
 
     def p_end_at(self, model: str, times: np.ndarray) -> np.ndarray:
         """From the last step that had been heard whole."""
@@ -89,7 +104,9 @@ def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
     return (row for index, row in enumerate(rows) if not index or int(index * share) != int((index - 1) * share))
 
 
-def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None) -> Iterator[Trace]:
+def trace(
+    rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None, *, over_the_agent: bool = False
+) -> Iterator[Trace]:
     """Each clip is followed by more of its own room tone, as a call would be."""
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
@@ -100,9 +117,11 @@ def trace(rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | Non
             for samples, clip in zip(recorded, clips, strict=True)
         ]
         heard = {name: _beliefs(detector, audio) for name, detector in detectors.items()}
+        stops = {name: _stops(detector, clips, audio) for name, detector in detectors.items() if over_the_agent}
         for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):
             beliefs = {name: all_beliefs[index] for name, all_beliefs in heard.items()}
-            yield Trace(clip, beliefs, *_ask_peer(peer, clip, samples)) if peer else Trace(clip, beliefs)
+            scores, endings = _ask_peer(peer, clip, samples) if peer else ({}, None)
+            yield Trace(clip, beliefs, scores, endings, {name: each[index] for name, each in stops.items()})
 
 
 def _beliefs(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
@@ -114,6 +133,18 @@ def _beliefs(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
         stream.close()
     frames = [[item.beliefs for item in output if isinstance(item, Frame)] for output in outputs]
     return [np.array(frames[place], np.float32) for place in np.argsort(order)]
+
+
+def _stops(detector: Detector, clips: Sequence[Clip], audio: Sequence[Samples]) -> list[bool]:
+    streams, excerpts = [detector.stream() for _ in audio], []
+    for stream, clip, samples in zip(streams, clips, audio, strict=True):
+        stream.playback, onset = True, clip.spans[0][0] if clip.spans else -_OVER_THE_AGENT_S[0]
+        first, last = (to_samples(max(0, onset + seconds)) for seconds in _OVER_THE_AGENT_S)
+        excerpts.append(samples[first:last])
+    outputs = detector.push_many(streams, excerpts)
+    for stream in streams:
+        stream.abandon()
+    return [any(event.type == "interrupt" for event in events) for events in outputs]
 
 
 def _ask_peer(peer: "Peer", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:

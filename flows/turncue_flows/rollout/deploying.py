@@ -55,7 +55,7 @@ def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfi
             share = min(1, config.max_test_rows / rows)
         found = labelled_rows(paths, None, console.bad_row, lambda done, total: advance(done, total, "batches"))
         try:
-            traces = list(trace(thinned(found, share), detectors))
+            traces = list(trace(thinned(found, share), detectors, over_the_agent=True))
         except ModelFailure as error:
             return {"failures": [f"a model fails: {error}"], "clips": 0, "worse_by": {"all": {}}}
     if not traces:

@@ -35,21 +35,27 @@ def _export(context: Context) -> Summary:
     return exported_sizes(model, folder)
 
 
-def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, path: Path) -> None:
+def _trace_shard(
+    shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, over_the_agent: bool, path: Path
+) -> None:
     from turncue.evaluation.peer import Peer
 
     detectors = {name: Detector.load(folder) for name, folder in bundles.items()}
-    traces = trace(thinned(read_rows(shard), share), detectors, Peer() if with_peer else None)
+    traces = trace(
+        thinned(read_rows(shard), share), detectors, Peer() if with_peer else None, over_the_agent=over_the_agent
+    )
     write_traces(traces, path)
 
 
-def traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], bool]]) -> dict[str, list[Trace]]:
+def traces_of(
+    context: Context, wanted: dict[str, tuple[int, dict[str, Path], bool]], *, over_the_agent: bool = False
+) -> dict[str, list[Trace]]:
     """`wanted` gives for each split the most rows, the bundles by name, and whether to run the peer."""
     run, sizes, tasks, files = context.run, context.inputs["version"].summary["splits"], [], {}
     for split, (limit, bundles, with_peer) in wanted.items():
         for shard in run.mirror.glob(context.inputs["version"].folder / DATASET, f"{split}-*.parquet"):
             files[path := context.folder / f"{shard.stem}.traces"] = split
-            work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_peer, path)
+            work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_peer, over_the_agent, path)
             tasks.append(Task(work, [shard, *bundles.values()], path))
     run.map_shards(context, tasks, run.device().resource if run.recipe.export == "bfloat16" else None)
     run.mirror.pull(context.folder)

@@ -87,7 +87,7 @@ def _compared(run: "Run", champion: Any) -> Summary:
     config = run.recipe.canary
 
     def work(context: Context) -> Summary:
-        traces = traces_of(context, {"test": (config.max_test_rows, bundles, False)})["test"]
+        traces = traces_of(context, {"test": (config.max_test_rows, bundles, False)}, over_the_agent=True)["test"]
         policies = {
             role: bundle.read_as(bundle.Manifest, folder).thresholds["medium"] for role, folder in bundles.items()
         }
