@@ -19,7 +19,8 @@ from turncue.synthesis.sounds import draw_sound
 
 KNOWN_WEAKNESS = pytest.mark.xfail(strict=True, reason="the bundled model fails this; see docs/model-card.md")
 LEAD_S = 0.5
-MOST_FROM_AFAR = 7  # of 30. Other cases may fail a tenth of the time; the model card has this weakness
+# Of 30. A tenth is the bar, as for every case; 7 keeps the model from getting worse.
+MOST_FROM_AFAR = pytest.mark.parametrize("most", [pytest.param(3, marks=KNOWN_WEAKNESS), 7])
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
 
@@ -169,14 +170,19 @@ def from_afar(cases, seed, seconds, through_a_loudspeaker):
     )
 
 
-@pytest.mark.parametrize("through_a_loudspeaker", [False, True], ids=["across the room", "television or echo"])
-def test_talk_from_afar_does_not_stop_the_agent(detector, cases, through_a_loudspeaker):
-    heard = [over_the_agent(detector, from_afar(cases, seed, 8, through_a_loudspeaker)) for seed in range(30)]
-    assert sum(bool(of_type(events, "interrupt")) for events in heard) <= MOST_FROM_AFAR
-    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard) >= 20
+@pytest.fixture(scope="module", params=[False, True], ids=["across the room", "television or echo"])
+def heard_from_afar(detector, cases, request):
+    return [over_the_agent(detector, from_afar(cases, seed, 8, request.param)) for seed in range(30)]
 
 
-def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases):
+@MOST_FROM_AFAR
+def test_talk_from_afar_does_not_stop_the_agent(heard_from_afar, most):
+    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_from_afar) >= 20
+    assert sum(bool(of_type(events, "interrupt")) for events in heard_from_afar) <= most
+
+
+@MOST_FROM_AFAR
+def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
     def is_answered(seed):
         audio, stream = in_a_room(from_afar(cases, seed, 3, True)), detector.stream()
         stream.playback, cut = True, round(16000 * (LEAD_S + 2.8))
@@ -184,7 +190,7 @@ def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases):
         stream.playback = False
         return any(event.type in ("turn_end", "backchannel") for event in events + stream.push(audio[cut:]))
 
-    assert sum(map(is_answered, range(30))) <= MOST_FROM_AFAR
+    assert sum(map(is_answered, range(30))) <= most
 
 
 def test_a_request_stops_the_agent_through_its_echo(detector, cases):
