@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -67,6 +68,8 @@ def test_the_benchmarks_own_layout(two_turns, tmp_path):
         (tmp_path / subset).mkdir(parents=True)
         soundfile.write(tmp_path / subset / "input.wav", two_turns, 16000)
         (tmp_path / subset / name).write_text(json.dumps(described), "utf-8-sig")
+    shutil.copytree(tmp_path / "v1_5/user_backchannel/1", broken := tmp_path / "v1_5/user_backchannel/2")
+    (broken / "metadata.json").write_text('{"timestamps": [0.3, 2.0],}')
     done = turncue("eval", tmp_path, "--json")
     figures = json_lines(done)[0]["all"]["systems"]["turncue"]
     assert (
@@ -74,4 +77,5 @@ def test_the_benchmarks_own_layout(two_turns, tmp_path):
         figures["pause_taken"]["value"],
         figures["turn_taken"]["value"],
     ) == (1, 0, 1)
-    assert done.stderr.count("\n") == 1 and "user_backchannel/1: its times" in done.stderr
+    assert done.stderr.count("\n") == 2 and "user_backchannel/1: its times" in done.stderr
+    assert "user_backchannel/2: metadata.json line 1: not JSON" in done.stderr

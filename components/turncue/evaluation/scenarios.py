@@ -61,6 +61,13 @@ def case_folders(paths: Iterable[Path]) -> list[Path]:
     return [folder for folder in found if _kind_of(folder) and "__MACOSX" not in folder.parts]
 
 
+def _json_in(file: Path) -> object:
+    try:
+        return json.loads(file.read_bytes())
+    except json.JSONDecodeError as error:
+        raise TurncueError(f"{file.name} line {error.lineno}: not JSON ({error.msg})") from None
+
+
 def read_cases(folder: Path) -> Iterator[Case | BadRow]:
     """One for each annotation in the folder."""
     kind = str(_kind_of(folder))
@@ -68,9 +75,9 @@ def read_cases(folder: Path) -> Iterator[Case | BadRow]:
         with open_file(folder / AUDIO) as file:
             samples = mono(read_recording(file, MAX_CLIP_S)[0], None)
         if (folder / METADATA).exists():
-            described = [_Metadata.model_validate(json.loads((folder / METADATA).read_bytes()))]
+            described = [_Metadata.model_validate(_json_in(folder / METADATA))]
         elif listed := next((folder / name for name in _ANNOTATIONS if (folder / name).exists()), None):
-            annotations = TypeAdapter(list[_Annotation]).validate_python(json.loads(listed.read_bytes()))
+            annotations = TypeAdapter(list[_Annotation]).validate_python(_json_in(listed))
             described = [_Metadata(timestamps=one.timestamp) for one in annotations]
         else:
             raise TurncueError(f"has none of {', '.join([METADATA, *_ANNOTATIONS])}")

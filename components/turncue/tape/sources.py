@@ -215,7 +215,9 @@ def chat_of(name: str, row: Row) -> Chat:
             continue
         if isinstance(text, list):
             text = " ".join(str(part.get("text", "")) for part in text if isinstance(part, dict))
-        if role not in USER_NAMES + AGENT_NAMES or not isinstance(text, str):
-            raise TurncueError(f"a message from {role} is not text from the user or the assistant")
+        if role not in USER_NAMES + AGENT_NAMES:
+            raise TurncueError(f"a message's role is {role!r}, not user or assistant")
+        if not isinstance(text, str):
+            raise TurncueError(f"a message from {role} has no text")
         messages.append(Message(role in USER_NAMES, text))
     return Chat(name, messages)
