@@ -28,7 +28,7 @@ app.add_typer(tape.app)
 def main() -> None:
     stop_usage_reports()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # The matrices that NumPy sees are too small to gain from threads, which would only spin.
+    # For the workers that a command starts. Their matrices are too small to gain from threads, which would only spin.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Either signal unwinds the command, which stops what it started.
     for number in (signal.SIGINT, signal.SIGTERM):
