@@ -9,7 +9,7 @@ from turncue.tape.dataset import make_tapes
 from turncue.tape.entries import SILENCE, Kind, Token, agent, fault_of, token, user
 from turncue.tape.events import Chunk
 from turncue.tape.recorded import punctuated
-from turncue.tape.sac import SourceAwareLoss, offsets, tape_setup, weighted_losses
+from turncue.tape.sac import SourceAwareLoss, leaning, offsets, tape_setup, weighted_losses
 from turncue.tape.scoring import f1_by_token, score
 from turncue.tape.sources import find_parts, sample_dialogues
 from turncue.tape.vocabulary import Target, Vocabulary, untuned
@@ -44,8 +44,18 @@ def rows(lm, tapes, tmp_path_factory):
 def test_the_loss_example(tau, alpha, expected):
     logits = torch.tensor([[0, 2, 0, 0, 1, 0], [0, 1, 0, 0, 0, 2], [1, 0, 2, 0, 0, 0], [0, 0, 0, 1, 0, 3]])
     wanted, added = torch.tensor([4, 5, 2, 5]), offsets(np.array([30, 40, 15, 12, 3]), tau, range(5), 6)
-    losses, weights = weighted_losses(logits, wanted, wanted < 5, torch.arange(4) < 2, added, alpha)
+    shifts = torch.stack([added, torch.zeros(6)])
+    losses, weights = weighted_losses(logits, wanted, wanted < 5, torch.arange(4) < 2, shifts, alpha)
     assert (losses.sum() / weights.sum()).item() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("is_call", [True, False])
+@pytest.mark.parametrize("cancels", [True, False])
+def test_only_with_the_leaning_cancelled_are_the_true_odds_the_best(is_call, cancels):
+    wanted, logits = torch.tensor([0, 1, 1, 1]), torch.tensor([0.25, 0.75]).log().requires_grad_()
+    shifts = torch.stack([torch.zeros(2), leaning(0.8, [0], 2) * cancels])
+    weighted_losses(logits.expand(4, 2), wanted, wanted == 0, torch.full([4], is_call), shifts, 0.8)[0].sum().backward()
+    assert (logits.grad.abs().max() < 1e-5) == cancels
 
 
 def test_new_tokens_start_at_the_mean_of_their_pieces(lm):

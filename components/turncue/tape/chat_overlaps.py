@@ -13,7 +13,7 @@ from turncue.tape.events import is_feedback
 
 _FEEDBACK = ("Yeah.", "Mm-hmm.", "Uh-huh.", "Okay.", "Right.", "Sure.", "I see.", "Yes.", "Mhm.", "Oh, okay.")
 _STOPS = ("Stop.", "Wait.", "No.", "Hold on.", "No, no.", "Wait, stop!", "Hang on.", "Sorry?")
-_FEEDBACK_SHARE, _STOP_SHARE, _LATE_SHARE = 0.4, 0.25, 0.2
+_FEEDBACK_SHARE, _STOP_SHARE, _LATE_SHARE = 0.4, 0.45, 0.2
 
 
 def with_overlaps(chat: Tape, share: float, rng: Generator) -> Tape:

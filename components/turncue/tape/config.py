@@ -49,6 +49,7 @@ class TapeSchedule(Schedule):
     source_weights: dict[str, NonNegativeFloat] = Field({}, description="Among calls, or chats. The default is 1.")
     alpha: float = Field(0.6, ge=0.5, le=1, description="The weight of calls' transitions and of chats' text.")
     tau: NonNegativeFloat = Field(1, description="0, with an alpha of 0.5, is plain cross-entropy.")
+    cancel_leaning: bool = Field(False, description="Keeps a high alpha from making transitions too likely in calls.")
     min_transition_recall: float = Field(0.25, ge=0, le=1, description="A checkpoint with less is never the best.")
 
 

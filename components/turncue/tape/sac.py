@@ -17,7 +17,7 @@ from turncue.tape.vocabulary import Target, untuned
 from turncue.tape.windows import Source, sources_in
 from turncue.training.objective import Batch, Example, Examples, Objective, Setup
 
-_LEAST_PRIOR = 1e-9
+_LEAST_PRIOR, _LEAST_WEIGHT = 1e-9, 1e-3
 
 
 def offsets(counts: np.ndarray, tau: float, transitions: Sequence[int], size: int) -> Tensor:
@@ -27,11 +27,16 @@ def offsets(counts: np.ndarray, tau: float, transitions: Sequence[int], size: in
     return added
 
 
+def leaning(alpha: float, transitions: Sequence[int], size: int) -> Tensor:
+    """How far the weights alone would raise the transitions' logits in calls, and lower them in chats."""
+    return torch.zeros(size).index_fill(0, torch.tensor(transitions), torch.tensor(alpha).logit(_LEAST_WEIGHT))
+
+
 def weighted_losses(
-    logits: Tensor, wanted: Tensor, is_transition: Tensor, is_call: Tensor, added: Tensor, alpha: float
+    logits: Tensor, wanted: Tensor, is_transition: Tensor, is_call: Tensor, shifts: Tensor, alpha: float
 ) -> tuple[Tensor, Tensor]:
-    """For each scored position its loss times its weight, and that weight."""
-    adjusted = torch.addcmul(logits.float(), is_transition[:, None].float(), added)
+    """Each scored position's loss times its weight, and that weight. `shifts` is the offsets and the leaning."""
+    adjusted = torch.addmm(logits.float(), torch.stack([is_transition.float(), 2.0 * is_call - 1], 1), shifts)
     weights = torch.where(is_transition == is_call, alpha, 1 - alpha)
     return weights * nn.functional.cross_entropy(adjusted, wanted, reduction="none"), weights
 
@@ -78,16 +83,18 @@ class SourceAwareLoss(Objective):
     ) -> None:
         super().__init__()
         self.model, self._schedule, self._dev_sources = model, schedule, dev_sources
+        size = model.get_output_embeddings().out_features
+        lean = leaning(schedule.alpha, transitions, size) * schedule.cancel_leaning
         # Not buffers, which would be rounded to the model's precision.
-        self._added = offsets(counts, schedule.tau, transitions, model.get_output_embeddings().out_features)
+        self._shifts = torch.stack([offsets(counts, schedule.tau, transitions, size), lean])
         self._transitions = torch.tensor(transitions)
 
     def forward(self, batch: Batch) -> Tensor:
         logits, scored = scored_logits(self.model, batch["tokens"], batch["targets"])
         wanted, row = batch["tokens"][:, 1:][scored], scored.nonzero()[:, 0]
-        is_transition, added = batch["targets"][:, 1:][scored] == Target.TRANSITION, self._added.to(logits.device)
+        is_transition, shifts = batch["targets"][:, 1:][scored] == Target.TRANSITION, self._shifts.to(logits.device)
         losses, weights = weighted_losses(
-            logits, wanted, is_transition, batch["is_call"][row, 0], added, self._schedule.alpha
+            logits, wanted, is_transition, batch["is_call"][row, 0], shifts, self._schedule.alpha
         )
         if self.training:
             # Their mean is the loss of the whole micro-batch.
