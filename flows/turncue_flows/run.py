@@ -42,7 +42,7 @@ class Run(Generic[OfKind]):
     @cached_property
     def parts(self) -> list[Part]:
         """The same for a tape recipe, whose data is dialogues."""
-        return find_parts(self.paths or [sample_dialogues()], self.recipe.data.user_channel)
+        return find_parts(self.paths or [sample_dialogues()], self.recipe.data.user_channel or 0)
 
     @cached_property
     def start_bundle(self) -> Path | None:

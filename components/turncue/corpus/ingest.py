@@ -74,8 +74,8 @@ def _rows(record: Record, batch: Batch, config: DataConfig, read: Callable[[Path
                 yield from _call_rows(user, *sides, of_a_call)
             return
         if len(channels) == 2:
-            user = mono(channels, config.user_channel)
-            if sides := calls.sides_of(user, mono(channels, 1 - config.user_channel)):
+            user = mono(channels, config.user_channel or 0)
+            if sides := calls.sides_of(user, mono(channels, 1 - (config.user_channel or 0))):
                 yield from _call_rows(user, *sides, of_a_call)
                 return
     channel = cells.number(fields, "channel")

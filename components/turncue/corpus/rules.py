@@ -25,7 +25,7 @@ class SourceRule(Config):
 class DataConfig(Config):
     paths: list[Annotated[str, BeforeValidator(str)]] = Field([], description="Local or s3://; none means the sample.")
     sources: dict[str, SourceRule] = Field({}, description="By source name; `*` matches anything. First match wins.")
-    user_channel: Literal[0, 1] = Field(0, description="In a two-channel call; the agent is on the other.")
+    user_channel: Literal[0, 1] | None = Field(None, description="In a two-channel call; the agent is on the other.")
     dev_share: float = Field(0.1, ge=0, lt=1)
     test_share: float = Field(0.1, ge=0, lt=1)
     max_bad_share: float = Field(0.25, ge=0, le=1, description="A run stops if more of the rows are bad.")

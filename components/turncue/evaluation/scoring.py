@@ -16,12 +16,13 @@ from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
 
 
-def given_rows(paths: Sequence[Path]) -> Iterator[Row]:
-    return (row for batch in find_batches(paths) for row in ingest(batch, DataConfig()) if isinstance(row, Row))
+def given_rows(paths: Sequence[Path], config: DataConfig) -> Iterator[Row]:
+    return (row for batch in find_batches(paths) for row in ingest(batch, config) if isinstance(row, Row))
 
 
 def labelled_rows(
     paths: Sequence[Path],
+    config: DataConfig,
     split: str | None,
     on_bad_row: Callable[[BadRow], None],
     on_progress: Callable[[int, int], None],
@@ -30,7 +31,7 @@ def labelled_rows(
     batches = find_batches(paths)
     for number, batch in enumerate(batches):
         on_progress(number, len(batches))
-        for outcome in ingest(batch, DataConfig()):
+        for outcome in ingest(batch, config):
             if isinstance(outcome, Row) and split and outcome.split not in (split, None):
                 continue
             outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome

@@ -8,7 +8,7 @@ import typer
 
 from turncue.errors import ModelFailure, TurncueError
 from turncue_flows import console
-from turncue_flows.cli import detecting, operating, tape, training
+from turncue_flows.cli import benchmarking, detecting, evaluating, operating, tape, training
 from turncue_flows.privacy import stop_usage_reports
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(detecting.app)
+app.add_typer(evaluating.app)
+app.add_typer(benchmarking.app)
 app.add_typer(training.app)
 app.add_typer(operating.app)
 app.add_typer(tape.app)

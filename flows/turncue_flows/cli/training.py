@@ -104,6 +104,7 @@ def assemble(
 ) -> None:
     """Write requests, feedback, noise, echo and others' talk over the agent, in folders that `turncue eval` reads."""
     require_extra("train", "turncue assemble")
+    from turncue.corpus.rules import DataConfig
     from turncue.evaluation import overlap_set
     from turncue.evaluation.scenarios import write_case
     from turncue.evaluation.scoring import labelled_rows
@@ -112,7 +113,9 @@ def assemble(
         raise TurncueError(f"{folder}: is not empty")
     with console.progress("assemble") as advance:
         rows = overlap_set.sampled(
-            labelled_rows(data, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
+            labelled_rows(
+                data, DataConfig(), split, console.bad_row, lambda done, total: advance(done, total, "batches")
+            )
         )
     kinds = Counter[str]()
     for case in overlap_set.assemble(rows, cases, seed):

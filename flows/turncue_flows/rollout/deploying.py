@@ -43,6 +43,7 @@ def deploy(entry: Any, data: Sequence[str], config: CanaryConfig, workdir: Workd
 def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir) -> dict[str, Any]:
     require_extra("train", "the offline gate")
     from turncue.canary import offline
+    from turncue.corpus.rules import DataConfig
     from turncue.evaluation.scoring import labelled_rows
     from turncue.evaluation.traces import thinned, trace
 
@@ -53,7 +54,9 @@ def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfi
         if not paths:
             paths, rows = _test_split(entry if "dataset" in entry.tags else champion, Path(scratch), workdir)
             share = min(1, config.max_test_rows / rows)
-        found = labelled_rows(paths, None, console.bad_row, lambda done, total: advance(done, total, "batches"))
+        found = labelled_rows(
+            paths, DataConfig(), None, console.bad_row, lambda done, total: advance(done, total, "batches")
+        )
         try:
             traces = list(trace(thinned(found, share), detectors, over_the_agent=True))
         except ModelFailure as error:
