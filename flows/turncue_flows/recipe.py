@@ -23,9 +23,11 @@ from turncue.hithink.config import (
     SampleConfig,
 )
 from turncue.judge.config import JudgeConfig
+from turncue.model.config import ModelConfig
 from turncue.tape.config import CallConfig, SpeechConfig, TapeEvaluation, TapeFormat, TapeGate, TapeSchedule
-from turncue.training.config import AlignConfig, ComputeConfig, DistilConfig, ModelConfig, Schedule, StateConfig
-from turncue.training.scenes import SceneConfig
+from turncue.training.config import ComputeConfig, Schedule
+from turncue.training.objective_config import AlignConfig, DistilConfig, StateConfig
+from turncue.training.scene_config import SceneConfig
 from turncue_flows import s3
 from turncue_flows.overrides import merged, validated, with_overrides
 

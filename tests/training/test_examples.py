@@ -18,7 +18,8 @@ from turncue.states import QUESTIONS, State, probe, successors
 from turncue.training.features import encode
 from turncue.training.hesitations import with_hesitations, word_gaps
 from turncue.training.overlaps import Talk, compose_overlaps
-from turncue.training.scenes import SceneConfig, Surroundings, compose
+from turncue.training.scene_config import SceneConfig
+from turncue.training.scenes import Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue.training.targets import targets_for
 from turncue.training.timeline import Turn

@@ -7,14 +7,16 @@ from transformers import AutoModelForCausalLM, Qwen2Config, WhisperConfig
 
 from turncue.audio.pcm import to_int16
 from turncue.model import pretrained
+from turncue.model.config import ModelConfig
 from turncue.model.encoder import StreamingEncoder
 from turncue.model.predictor import Predictor
 from turncue.training import setups
 from turncue.training.align import Alignment
-from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.features import encode
 from turncue.training.objective import collate
-from turncue.training.scenes import SceneConfig, Surroundings, compose
+from turncue.training.objective_config import AlignConfig, DistilConfig, StateConfig
+from turncue.training.scene_config import SceneConfig
+from turncue.training.scenes import Surroundings, compose
 from turncue.training.state_prediction import StatePrediction
 from turncue.training.store import SceneStore, write_scenes
 from turncue_flows.recipe import load_recipe

@@ -103,7 +103,7 @@ def loudspeaker(rng: Generator, samples: Samples) -> Samples:
     return at_level(played, 20 * np.log10(rms(samples)))
 
 
-def from_afar(rng: Generator, samples: Samples, response: Samples, wet: float) -> Samples:
+def far_field(rng: Generator, samples: Samples, response: Samples, wet: float) -> Samples:
     """Across the room or turned away: more room than direct sound, and often less of the high notes."""
     heard = reverberate(samples, response, wet)
     if rng.random() < 0.6:

@@ -106,7 +106,7 @@ def _staged(
     length_s = len(event) / SAMPLE_RATE - 2 * _EDGE_S - _RING_S
     if kind in _WETNESS:
         event = effects.loudspeaker(rng, event) if kind == "echo" else event
-        event = effects.from_afar(rng, event, room, rng.uniform(*_WETNESS[kind]))
+        event = effects.far_field(rng, event, room, rng.uniform(*_WETNESS[kind]))
     else:
         event = effects.reverberate(event, room, near)
     before = np.zeros(to_samples(0.3), np.float32)

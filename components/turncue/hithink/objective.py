@@ -18,7 +18,8 @@ from turncue.hithink.config import AudioModelConfig, LabelSchedule
 from turncue.hithink.networks import Network, load_network
 from turncue.hithink.samples import LABELS
 from turncue.training.objective import Batch, Example, Examples, Objective, Setup
-from turncue.training.scenes import SceneConfig, Surroundings, on_the_line
+from turncue.training.scene_config import SceneConfig
+from turncue.training.scenes import Surroundings, on_the_line
 
 _MAX_TRANSCRIPT_TOKENS = 400
 

@@ -11,7 +11,7 @@ from transformers.utils import logging
 from turncue.errors import TurncueError
 from turncue.model.architecture import MEL_BANDS, Architecture, EncoderShape
 from turncue.model.backbone import check_supported, config_from
-from turncue.training.config import BackboneConfig, EncoderConfig, ModelConfig
+from turncue.model.config import BackboneConfig, EncoderConfig, ModelConfig
 
 
 @cache

@@ -16,8 +16,8 @@ from turncue.model.from_whisper import whisper_layers
 from turncue.model.log_mel import LogMel
 from turncue.model.predictor import illegal_transitions
 from turncue.states import PROBE_COUNT, State
-from turncue.training.config import DistilConfig
 from turncue.training.objective import Batch, Example, Examples, Objective
+from turncue.training.objective_config import DistilConfig
 from turncue.training.state_prediction import hold_weights
 from turncue.training.store import SceneStore
 from turncue.training.targets import targets_for

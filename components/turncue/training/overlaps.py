@@ -14,7 +14,8 @@ from numpy.random import Generator
 from turncue.audio import effects
 from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, Span, to_samples
 from turncue.corpus.schema import Label, Row
-from turncue.training.scenes import SceneConfig, Surroundings, fragment_of, in_another_voice, on_the_line, sound_from
+from turncue.training.scene_config import SceneConfig
+from turncue.training.scenes import Surroundings, fragment_of, in_another_voice, on_the_line, sound_from
 from turncue.training.timeline import Turn
 
 T = TypeVar("T")
@@ -107,7 +108,7 @@ def _heard(
     if kind == "afar":
         kept = effects.loudspeaker(rng, kept) if rng.random() < 0.4 else kept
         # From as loud as the user downwards, so that its level alone does not tell.
-        kept = effects.from_afar(rng, kept, surroundings.room(rng), np.exp(rng.uniform(0, np.log(5))))
+        kept = effects.far_field(rng, kept, surroundings.room(rng), np.exp(rng.uniform(0, np.log(5))))
         kept *= np.float32(10 ** (rng.uniform(-16, 2) / 20))
     else:
         kept *= np.float32(10 ** (rng.uniform(-6, 2) / 20))

@@ -11,15 +11,16 @@ from turncue.errors import TurncueError
 from turncue.model import pretrained
 from turncue.model.ablations import predictor_for
 from turncue.model.architecture import Architecture
+from turncue.model.config import ModelConfig
 from turncue.model.encoder import StreamingEncoder
 from turncue.model.from_whisper import start_from_whisper
 from turncue.model.predictor import Predictor
 from turncue.model.turnfsm import TurnFSM
 from turncue.model.weights import load_model, load_trained
 from turncue.training.align import Alignment, Transcripts
-from turncue.training.config import AlignConfig, DistilConfig, ModelConfig, StateConfig
 from turncue.training.distil import Crops, Distillation
 from turncue.training.objective import Setup, collate
+from turncue.training.objective_config import AlignConfig, DistilConfig, StateConfig
 from turncue.training.state_prediction import ProbedScenes, StatePrediction
 from turncue.training.store import SceneStore
 

@@ -8,8 +8,8 @@ from torch import Tensor
 from turncue.model.architecture import FRAMES_PER_STEP
 from turncue.model.memory import Memory
 from turncue.model.predictor import Predictor
-from turncue.training.config import StateConfig
 from turncue.training.objective import Batch, Example, Examples, Objective
+from turncue.training.objective_config import StateConfig
 from turncue.training.store import SceneStore
 from turncue.training.targets import drop_task, keep_to_path, labelled_path, targets_for
 

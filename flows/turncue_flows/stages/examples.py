@@ -17,7 +17,8 @@ from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, arrow_schema, read_rows
 from turncue.device import Device, Precision
 from turncue.training.overlaps import Talk, compose_overlaps, kind_of
-from turncue.training.scenes import SceneConfig, Surroundings, compose
+from turncue.training.scene_config import SceneConfig
+from turncue.training.scenes import Surroundings, compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue.training.timeline import Turn
 from turncue_flows.recipe import Recipe
