@@ -134,6 +134,9 @@ class Call:
             case protocol.Playback():
                 for listener in self.listeners:
                     listener.stream.playback = command.active
+            case protocol.Update():
+                for listener in self.listeners:
+                    listener.stream.update(**command.model_dump(exclude={"type"}, exclude_none=True))
             case protocol.Mark():
                 self._say(command.model_dump())
             case protocol.Close():

@@ -48,6 +48,13 @@ class Playback(Config):
     active: StrictBool
 
 
+class Update(Config):
+    """It applies from the next step. What it leaves out stays as it is."""
+
+    type: Literal["update"]
+    eagerness: Eagerness | None = None
+
+
 class Close(Config):
     type: Literal["close"]
 
@@ -59,7 +66,7 @@ class Mark(Config):
     id: StrictInt | StrictStr
 
 
-Command = Annotated[Playback | Mark | Close, Field(discriminator="type")]
+Command = Annotated[Playback | Update | Mark | Close, Field(discriminator="type")]
 
 
 class Refusal(Exception):
