@@ -6,7 +6,7 @@ apt-get update
 apt-get install --yes --no-install-recommends g++ wget
 rm -rf /var/lib/apt/lists/*
 cp -r /source /tmp/source
-pip install --constraint /source/constraints.txt "/tmp/source[train,serve${1:-}]" psycopg2-binary
+pip install --constraint /source/constraints.txt "/tmp/source[train,serve,postgres${1:-}]"
 rm -rf /tmp/source
 useradd --non-unique --uid 1000 --no-create-home --home-dir /work turncue
 install -d -o 1000 -g 1000 /work

@@ -96,7 +96,7 @@ def _postgres(folder):
     command = [*as_user, program("postgres"), "-D", folder, "-h", "127.0.0.1", "-p", port, "-k", "", "-F"]
     is_ready = [program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(port)]
     server = Server(command, folder / "log", lambda: not subprocess.run(is_ready).returncode)
-    server.uri = f"postgresql+psycopg2://mlflow@127.0.0.1:{port}/postgres"
+    server.uri = f"postgresql://mlflow@127.0.0.1:{port}/postgres"
     return server
 
 
