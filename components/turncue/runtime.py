@@ -1,4 +1,5 @@
 import os
+import threading
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +28,22 @@ def has_extra(extra: str) -> bool:
 def require_extra(extra: str, purpose: str) -> None:
     if not has_extra(extra):
         raise TurncueError(f'{purpose} needs the {extra} extra: pip install ".[{extra}]"')
+
+
+def fork_safe_lock() -> threading.Lock:
+    """A fork waits for it. Otherwise the child would find it held by a thread that is gone, over half-done work."""
+    lock, this_thread = threading.Lock(), threading.local()
+
+    def before() -> None:
+        this_thread.holds = lock.acquire()
+
+    def after() -> None:
+        if vars(this_thread).pop("holds", False):  # not so for a lock that was made while the fork waited
+            lock.release()
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=before, after_in_parent=after, after_in_child=after)
+    return lock
 
 
 def onnx_session(path: str | Path, threads: int = 1) -> "InferenceSession":

@@ -127,3 +127,8 @@ def test_any_beliefs_give_well_formed_turns(stretches):
         assert re.fullmatch(
             rf"( turn_ending turn_resumed)*( turn_ending)? ({closers}) ?", turn.replace(" interrupt", "", 1)
         )
+
+
+def test_the_silence_between_backchannels_is_not_talking_over_the_agent():
+    events = run(*[(5, TALK, True), (6, FEEDBACK, True)] * 4, (3, FEEDBACK, True))
+    assert [event[0] for event in events] == ["turn_start", "backchannel"]

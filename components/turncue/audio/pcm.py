@@ -57,6 +57,8 @@ def to_float(array: np.ndarray) -> Samples:
 
 def decode_chunk(chunk: Chunk, encoding: Encoding, partial: bytes) -> tuple[Samples, bytes]:
     """The samples in `partial + chunk`, and the bytes of a last sample that is not whole yet."""
+    if isinstance(chunk, memoryview) and chunk.itemsize > 1:
+        chunk = np.asarray(chunk)  # a view of samples says what they are, whatever the stream's encoding
     if isinstance(chunk, np.ndarray):
         return to_float(chunk), partial
     if not isinstance(chunk, bytes | bytearray | memoryview):

@@ -1,6 +1,5 @@
 """The audio language model behind the same `Detector`, streams and state machine."""
 
-import threading
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ from turncue.errors import ModelFailure
 from turncue.hithink.config import CHUNK_STEPS
 from turncue.hithink.networks import load_network
 from turncue.hithink.samples import LEAD_S
+from turncue.runtime import fork_safe_lock
 from turncue.streaming.detector import Detector
 from turncue.streaming.engine import OnnxEngine
 from turncue.streaming.events import Beliefs
@@ -44,7 +44,7 @@ class TranscribingDetector(Detector):
         self.manifest, self._reach_steps, self._hearing, chosen = manifest, None, manifest.hearing, choose_here(device)
         self._network = load_network(str(folder), manifest.hearing, chosen.dtype("auto")).to(chosen.open()).eval()
         self._heard: WeakKeyDictionary[Stream, _Heard] = WeakKeyDictionary()
-        self._judging = threading.Lock()
+        self._judging = fork_safe_lock()
 
     def _step(self, streams: Sequence[Stream]) -> np.ndarray:
         slots, audio = np.array([stream.slot for stream in streams]), self._next_audio(streams)

@@ -1,5 +1,4 @@
 import math
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -16,12 +15,12 @@ from turncue.bundle import STEP, DetectorManifest, HiThinkManifest, Manifest, Re
 from turncue.clock import SAMPLE_RATE, STEP_SAMPLES
 from turncue.device import DeviceName
 from turncue.errors import ModelFailure, TurncueError
-from turncue.runtime import require_extra
+from turncue.runtime import fork_safe_lock, require_extra
 from turncue.states import QUESTIONS, State, probe
 from turncue.streaming.engine import Engine, OnnxEngine
 from turncue.streaming.events import Beliefs, Event, Frame
 from turncue.streaming.lanes import Lanes
-from turncue.streaming.policy import Eagerness
+from turncue.streaming.policy import Eagerness, Policy
 from turncue.streaming.stream import Stream, check_options
 
 # Each belief is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
@@ -50,7 +49,7 @@ class Detector:
             [probe(asked) * len(State) + answer for asked, answer in map(_ANSWERS.__getitem__, Beliefs._fields[:-1])]
         )
         self._reach_steps: int | None = manifest.architecture.reach_steps
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
         self._released: deque[int] = deque()
 
     @classmethod
@@ -80,10 +79,13 @@ class Detector:
         frames: bool = False,
     ) -> Stream:
         """`encoding` is that of bytes, `offset` starts the clock, and `frames` adds a `Frame` for every step."""
-        if eagerness not in self.manifest.thresholds:
-            raise TurncueError(f"eagerness must be one of {', '.join(self.manifest.thresholds)}, not {eagerness!r}")
         check_options(sample_rate, encoding, offset)
-        return Stream(self, int(sample_rate), encoding, self.manifest.thresholds[eagerness], offset, frames)
+        return Stream(self, int(sample_rate), encoding=encoding, eagerness=eagerness, offset=offset, frames=frames)
+
+    def policy(self, eagerness: Eagerness) -> Policy:
+        if not isinstance(eagerness, str) or eagerness not in self.manifest.thresholds:
+            raise TurncueError(f"eagerness must be one of {', '.join(self.manifest.thresholds)}, not {eagerness!r}")
+        return self.manifest.thresholds[eagerness]
 
     def push_many(self, streams: Sequence[Stream], chunks: Sequence[Chunk]) -> list[list[Event | Frame]]:
         """Give each stream its chunk, and advance them together. If any chunk is refused, none is taken."""
@@ -96,9 +98,17 @@ class Detector:
         return self.advance(streams)
 
     def advance(self, streams: Sequence[Stream], max_steps: float = np.inf) -> list[list[Event | Frame]]:
-        """Run the audio that `streams` have been fed."""
+        """Run the audio that `streams` have been fed. If that fails or is interrupted, they are closed."""
+        try:
+            return self._advance(streams, max_steps)
+        except BaseException:
+            for stream in streams:
+                stream.abandon()  # it may be left in the middle of a step
+            raise
+
+    def _advance(self, streams: Sequence[Stream], max_steps: float) -> list[list[Event | Frame]]:
         events: dict[Stream, list[Event | Frame]] = {stream: [] for stream in streams}
-        waiting = sorted(streams, key=attrgetter("slot"))
+        waiting = sorted(filter(attrgetter("is_open"), streams), key=attrgetter("slot"))
         while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
             # While the agent speaks, each step's probes depend on the last decision, so no step can run early.
             if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback:
@@ -115,12 +125,24 @@ class Detector:
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
-        """A slot, and what gives it back. That takes no lock, since the garbage collector may call it anywhere."""
+        """A slot, and what gives it back."""
         with self._lock:
-            while self._released:
-                self._engine.slots.release(self._released.pop())
+            self._reclaim()
             slot = self._engine.slots.acquire()
-        return slot, partial(self._released.append, slot)
+        return slot, partial(self._give_back, slot)
+
+    def _give_back(self, slot: int) -> None:
+        """Never waits for the lock, since the garbage collector may call it anywhere."""
+        self._released.append(slot)
+        if self._lock.acquire(blocking=False):
+            try:
+                self._reclaim()
+            finally:
+                self._lock.release()
+
+    def _reclaim(self) -> None:
+        while self._released:
+            self._engine.slots.release(self._released.pop())
 
     @property
     def open_streams(self) -> int:
@@ -166,6 +188,7 @@ class Detector:
                 probabilities = self._engine.step(slots, audio, probes).reshape(len(slots), -1)
             except Exception as error:
                 raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
+            self._reclaim()
         if math.isnan(probabilities.sum()):
             raise ModelFailure(f"{self.manifest.name}: its probabilities are NaN")
         beliefs = np.empty((len(slots), len(Beliefs._fields)), np.float32)
@@ -177,7 +200,7 @@ class Detector:
         return beliefs
 
 
-_LOADING = threading.Lock()
+_LOADING = fork_safe_lock()
 _load_once = cache(Detector.load)
 
 

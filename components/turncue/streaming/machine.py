@@ -110,7 +110,10 @@ class TurnMachine:
         policy, beliefs = self.policy, self._beliefs
         is_faint = turn.power < self._user_power * 10 ** (-_AS_LOUD_DB / 10)
         is_the_users = not is_faint or turn.unaddressed < _FAINT_DOUBT
-        turn.insisted = turn.insisted + STEP_S if is_the_users else max(0, turn.insisted - STEP_S)
+        if not is_the_users:
+            turn.insisted = max(0, turn.insisted - STEP_S)
+        elif speaking:
+            turn.insisted += STEP_S
         insists = speaking and turn.insisted >= policy.insist_s - STEP_S - _SLACK_S
         trust = _FAINT_TRUST * (1 - turn.unaddressed / _DOUBT) if is_faint else 1
         if beliefs.p_interrupt * (1 - beliefs.p_not_addressed) * trust >= policy.interrupt or insists:

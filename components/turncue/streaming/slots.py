@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_KEPT_SLOTS = 64  # the memory of this many is not worth giving back
+
 
 class StateSpec(NamedTuple):
     name: str
@@ -21,6 +23,7 @@ class Slots:
         self.arrays = {spec.name: zeros(spec, 0) for spec in specs}
         self._free: list[int] = []
         self.positions = np.zeros(0, np.int64)
+        self._most_in_use = 0  # since the arrays were made
 
     @property
     def in_use(self) -> int:
@@ -28,16 +31,18 @@ class Slots:
 
     def acquire(self) -> int:
         if not self._free:
-            self._grow()
+            self._move()
         # Lowest first, which keeps the open slots next to each other.
         slot = heapq.heappop(self._free)
-        self.positions[slot] = 0
+        self.positions[slot], self._most_in_use = 0, max(self._most_in_use, self.in_use)
         for array in self.arrays.values():
             array[slot] = 0
         return slot
 
     def release(self, slot: int) -> None:
         heapq.heappush(self._free, slot)
+        if self._most_in_use > max(_KEPT_SLOTS, 4 * self.in_use):
+            self._move()
 
     def copy(self, source: int, target: int) -> None:
         for array in (self.positions, *self.arrays.values()):
@@ -60,15 +65,16 @@ class Slots:
         write_state(self.arrays, self._specs, slots, self.positions[slots], new, np.arange)
         self.positions[slots] += 1
 
-    def _grow(self) -> None:
-        size = len(self.positions)
-        grown = max(1, 2 * size)
-        for spec in self._specs:
-            array = self._zeros(spec, grown)
-            array[:size] = self.arrays[spec.name][:size]
-            self.arrays[spec.name] = array
-        self.positions = np.pad(self.positions, (0, grown - size))
-        self._free = list(range(size, grown))
+    def _move(self) -> None:
+        """To new arrays with room for one more. On a CPU, their slots take no memory until they are used."""
+        used = set(range(len(self.positions))) - set(self._free)
+        size = 1 << max([len(used), *used]).bit_length()
+        arrays, positions = {spec.name: self._zeros(spec, size) for spec in self._specs}, np.zeros(size, np.int64)
+        for new, old in zip((positions, *arrays.values()), (self.positions, *self.arrays.values()), strict=True):
+            for slot in used:
+                new[slot] = old[slot]
+        self.arrays, self.positions, self._most_in_use = arrays, positions, len(used)
+        self._free = sorted(set(range(size)) - used)
 
 
 def write_state(

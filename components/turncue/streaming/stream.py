@@ -12,7 +12,7 @@ from turncue.clock import STEP_S, Samples
 from turncue.errors import TurncueError
 from turncue.streaming.events import Beliefs, Event, Frame
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.policy import Policy
+from turncue.streaming.policy import Eagerness
 
 if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
@@ -30,15 +30,35 @@ def check_options(sample_rate: float, encoding: Encoding, offset: float) -> None
         raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
 
 
+def checked_playback(value: object) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TurncueError(f"playback must be True or False, not {value!r}")
+    return bool(value)
+
+
 class Stream:
-    """Made by `Detector.stream`. Set `playback` while the agent speaks; a change applies from the next sample."""
+    """Made by `Detector.stream`. Set `playback` while the agent speaks; it applies from the step under way."""
+
+    # So that setting anything else, which would have no effect, raises.
+    __slots__ = (
+        *("detector", "resampler", "machine", "slot", "__weakref__"),
+        *("_sample_rate", "_playback", "_eagerness", "_encoding", "_offset", "_frames"),
+        *("_pending", "_partial_sample", "_steps", "_samples", "_release"),
+    )
 
     def __init__(
-        self, detector: "Detector", sample_rate: int, encoding: Encoding, policy: Policy, offset: float, frames: bool
+        self,
+        detector: "Detector",
+        sample_rate: int,
+        *,
+        encoding: Encoding,
+        eagerness: Eagerness,
+        offset: float,
+        frames: bool,
     ) -> None:
-        self.detector, self.sample_rate, self.playback = detector, sample_rate, False
-        self._encoding, self._offset, self._frames = encoding, offset, frames
-        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(policy)
+        self.detector, self._sample_rate, self._playback = detector, sample_rate, False
+        self._encoding, self._eagerness, self._offset, self._frames = encoding, eagerness, offset, frames
+        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(eagerness))
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
         self._steps = self._samples = 0
@@ -50,7 +70,31 @@ class Stream:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        self.abandon()  # nobody is left to hear its last events
+
+    @property
+    def sample_rate(self) -> int:
+        return self._sample_rate
+
+    @property
+    def playback(self) -> bool:
+        return self._playback
+
+    @playback.setter
+    def playback(self, value: bool) -> None:
+        self._playback = checked_playback(value)
+
+    @property
+    def eagerness(self) -> Eagerness:
+        return self._eagerness
+
+    @eagerness.setter
+    def eagerness(self, value: Eagerness) -> None:
+        self.update(eagerness=value)
+
+    def update(self, *, eagerness: Eagerness) -> None:
+        """Applies from the next step, to an open turn too."""
+        self.machine.policy, self._eagerness = self.detector.policy(eagerness), eagerness
 
     def push(self, chunk: Chunk) -> list[Event | Frame]:
         """Take an int16 or float array, or bytes in the stream's encoding, of any length."""
@@ -90,7 +134,7 @@ class Stream:
     @property
     def seconds(self) -> float:
         """Of audio fed so far."""
-        return self._samples / self.sample_rate
+        return self._samples / self._sample_rate
 
     @property
     def waiting_steps(self) -> int:
@@ -100,7 +144,7 @@ class Stream:
     @property
     def contests_floor(self) -> bool:
         """The playback state to probe the next step with."""
-        return self.machine.contests_floor(self.playback)
+        return self.machine.contests_floor(self._playback)
 
     def take(self, steps: int) -> Samples:
         """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
@@ -115,5 +159,5 @@ class Stream:
     def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
         self._steps += 1
         time = round(self._offset + self._steps * STEP_S, 6)
-        events = self.machine.step(time, beliefs, self.playback)
+        events = self.machine.step(time, beliefs, self._playback)
         return [Frame(time, self.machine.state.name.lower(), beliefs), *events] if self._frames else [*events]

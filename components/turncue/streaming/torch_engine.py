@@ -32,7 +32,7 @@ class TorchEngine:
         self._model.predictor.to(self._dtype)
         self._specs, self.slots = manifest.state, Slots(manifest.state, self._zeros)
         self._prepared: dict[int, tuple[list[Tensor], Callable[[], Tensor]]] = {}
-        self._capacity = 0
+        self._capacity, self._prepared_for = 0, self.slots.arrays
 
     def _zeros(self, spec: StateSpec, count: int) -> Tensor:
         """With one more slot, the last, for padding to write to."""
@@ -41,9 +41,9 @@ class TorchEngine:
 
     @torch.no_grad()
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
-        if self._capacity != len(self.slots.positions):
-            # The state has moved to larger arrays, and a graph holds the addresses of the old ones.
-            self._prepared, self._capacity = {}, len(self.slots.positions)
+        if self._prepared_for is not self.slots.arrays:
+            # The state has moved to other arrays, and a graph holds the addresses of the old ones.
+            self._prepared, self._prepared_for, self._capacity = {}, self.slots.arrays, len(self.slots.positions)
         size = 1 << (len(slots) - 1).bit_length()
         if size not in self._prepared:
             self._prepared[size] = self._prepare(size)
