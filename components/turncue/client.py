@@ -10,7 +10,9 @@ from turncue.audio.pcm import Chunk
 from turncue.clock import SAMPLE_RATE
 from turncue.errors import TurncueError
 from turncue.live.connection import Server
-from turncue.live.stream import AsyncStream, Outputs
+from turncue.live.controls import StreamControls
+from turncue.live.replay import Outputs
+from turncue.live.stream import AsyncStream
 
 __all__ = ["AsyncStream", "Client", "RemoteStream"]
 
@@ -27,11 +29,14 @@ class Client:
         return AsyncStream(self._server, sample_rate, **self._options | options)
 
 
-class RemoteStream:
+class RemoteStream(StreamControls):
     """`push` returns when the server has decided on that audio, reconnecting if it must."""
 
+    __slots__ = ("_loop", "_stop", "_stream")
+
     def __init__(self, stream: AsyncStream) -> None:
-        self.playback, self._stream = False, stream
+        super().__init__(stream.sample_rate, stream.eagerness)
+        self._stream = stream
         self._loop, stopped = asyncio.new_event_loop(), asyncio.Event()
 
         def run(loop: asyncio.AbstractEventLoop) -> None:
@@ -58,5 +63,9 @@ class RemoteStream:
             return self._result(self._stream.close()) if self._stop.alive else []
 
     def _result(self, work: Coroutine[None, None, Outputs]) -> Outputs:
-        self._stream.playback = self.playback
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        self._stream.playback, self._stream.eagerness = self.playback, self.eagerness
+        try:
+            return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        except KeyboardInterrupt:
+            self._stop()  # that chunk's events would go to nobody
+            raise

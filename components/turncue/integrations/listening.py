@@ -10,6 +10,7 @@ import numpy as np
 from turncue.client import Client
 from turncue.clock import STEP_S
 from turncue.errors import TurncueError
+from turncue.live.controls import checked_eagerness
 from turncue.live.stream import AsyncStream
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import CLOSERS, Event
@@ -27,7 +28,7 @@ class Listener:
     def __init__(self, source: Source, eagerness: Eagerness, on_event: Callable[[Event], None]) -> None:
         self.playback = self.turn_is_open = False
         self._source = Client(source) if isinstance(source, str) else source
-        self._eagerness, self._on_event = eagerness, on_event
+        self._eagerness, self._on_event = checked_eagerness(eagerness), on_event
         self._stream: AsyncStream | None = None
         self._tasks: list[asyncio.Task[None]] = []
         self._heard_at = 0.0

@@ -8,19 +8,17 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from itertools import islice
 from typing import Any, Self
 
-import numpy as np
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
 from turncue.audio.pcm import Chunk, Encoding, decode_chunk, to_int16
-from turncue.audio.resample import resampler_for
-from turncue.clock import SAMPLE_RATE, STEP_S
+from turncue.clock import SAMPLE_RATE
 from turncue.errors import TurncueError
 from turncue.live.connection import Busy, Server
-from turncue.live.continuity import Continuity
+from turncue.live.controls import StreamControls
+from turncue.live.replay import Outputs, ReplayBuffer, Step
 from turncue.streaming.detector import Detector, bundled_detector
 from turncue.streaming.events import Event, Frame, from_dict
 from turncue.streaming.policy import Eagerness
@@ -31,16 +29,19 @@ _MARK_EVERY_STEPS = 25
 _MAX_UNANSWERED_STEPS = 500  # keeps a long recording within the server's limit on a backlog
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 0.05, 2
 
-Outputs = list[Event | Frame]
 
-
-class AsyncStream:
+class AsyncStream(StreamControls):
     """Either `await push(chunk)` for each chunk's events, or `feed` it from one task and `async for` in another.
 
     `source` is a model, a server, or None for the bundled model. A server that stays away for `patience_s` raises a
     TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model. Without `capture`, a server
     that keeps calls does not keep this one.
     """
+
+    __slots__ = (
+        *("_source", "_encoding", "_frames", "_patience_s", "_fall_back", "_capture"),
+        *("_buffer", "_partial_sample", "_awaited", "_outputs", "_changed", "_is_closed", "_running"),
+    )
 
     def __init__(
         self,
@@ -56,16 +57,11 @@ class AsyncStream:
         capture: bool = True,
     ) -> None:
         check_options(sample_rate, encoding, offset)
-        self.sample_rate, self.playback = int(sample_rate), False
-        self._source, self._encoding, self._offset = source, encoding, offset
-        self._options: dict[str, Any] = {"sample_rate": self.sample_rate, "eagerness": eagerness, "frames": frames}
+        super().__init__(int(sample_rate), eagerness)
+        self._source, self._encoding, self._frames = source, encoding, frames
         self._patience_s, self._fall_back, self._capture = patience_s, fall_back, capture
-        self._step_samples = resampler_for(self.sample_rate).step_samples
-        # Each step's audio and playback, from step `_first` on. It is kept for as long as a new session would need it.
-        self._steps: deque[tuple[np.ndarray, bool]] = deque()
-        self._first = self._answered = self._awaited = 0
-        self._rest, self._partial_sample = np.zeros(0, np.float32), b""
-        self._continuity, self._outputs = Continuity(offset), deque[Event | Frame]()
+        self._buffer, self._partial_sample = ReplayBuffer(self.sample_rate, offset), b""
+        self._awaited, self._outputs = 0, deque[Event | Frame]()
         self._changed, self._is_closed = asyncio.Event(), False
         self._running: asyncio.Task[None] | None = None
 
@@ -78,7 +74,7 @@ class AsyncStream:
     @property
     def seconds(self) -> float:
         """The stream's clock at the last sample fed."""
-        return self._time_of(self._fed) + len(self._rest) / self.sample_rate
+        return self._buffer.time_of(self._buffer.fed) + len(self._buffer.rest) / self.sample_rate
 
     def feed(self, chunk: Chunk) -> None:
         if self._is_closed:
@@ -86,18 +82,16 @@ class AsyncStream:
         if self._start().done():
             self._start().result()
         samples, self._partial_sample = decode_chunk(chunk, self._encoding, self._partial_sample)
-        samples = np.concatenate([self._rest, samples])
-        whole = len(samples) - len(samples) % self._step_samples
-        self._rest = samples[whole:].copy()
-        if whole:
-            self._steps.extend((step, self.playback) for step in samples[:whole].reshape(-1, self._step_samples))
+        fed = self._buffer.fed
+        self._buffer.add(samples, self.playback, self.eagerness)
+        if self._buffer.fed > fed:
             self._tell()
 
     async def push(self, chunk: Chunk) -> Outputs:
         self.feed(chunk)
-        self._awaited = self._fed
+        self._awaited = self._buffer.fed
         self._tell()
-        while self._answered < self._awaited and await self._news():
+        while self._buffer.decided < self._awaited and await self._news():
             pass
         return self._taken()
 
@@ -118,13 +112,6 @@ class AsyncStream:
         while self._outputs or await self._news():
             while self._outputs:
                 yield self._outputs.popleft()
-
-    @property
-    def _fed(self) -> int:
-        return self._first + len(self._steps)
-
-    def _time_of(self, step: int) -> float:
-        return round(self._offset + step * STEP_S, 6)
 
     def _start(self) -> asyncio.Task[None]:
         if self._running is None:
@@ -148,26 +135,17 @@ class AsyncStream:
         return outputs
 
     def _begin_session(self) -> tuple[int, dict[str, Any]]:
-        self._continuity.begin_session()
-        self._forget()
-        return self._first, self._options | {"offset": self._time_of(self._first)}
-
-    def _forget(self) -> None:
-        while self._steps and self._time_of(self._first) < self._continuity.resume_at - 1e-6:
-            self._steps.popleft()
-            self._first += 1
+        """Its first step, and its options."""
+        first = self._buffer.begin_session()
+        options = {"sample_rate": self.sample_rate, "eagerness": self.eagerness, "frames": self._frames}
+        return first, options | {"offset": self._buffer.time_of(first)}
 
     def _heard(self, outputs: Outputs, step: int | None = None) -> None:
-        for output in outputs:
-            self._outputs.extend(self._continuity.take(output))
-        if step is not None:
-            self._outputs.extend(self._continuity.reached(self._time_of(step)))
-            self._answered = max(self._answered, step)
-            self._forget()
+        self._outputs.extend(self._buffer.merge(outputs, step))
         self._tell()
 
-    def _from(self, step: int, most: int) -> list[tuple[np.ndarray, bool]]:
-        return list(islice(self._steps, step - self._first, step - self._first + most))
+    def _last_step(self) -> Step:
+        return Step(self._buffer.rest, self.playback, self.eagerness)
 
     async def _run(self) -> None:
         source = self._source
@@ -187,32 +165,34 @@ class AsyncStream:
         # If this is cancelled, a step may still be running, so the stream is left for the collector to release.
         stream = detector.stream(**options)
 
-        def run(steps: list[tuple[np.ndarray, bool]]) -> Outputs:
+        def run(steps: list[Step]) -> Outputs:
             outputs: Outputs = []
-            for samples, stream.playback in steps:
-                outputs += stream.push(samples)
+            for step in steps:
+                step.feed_to(stream)
+                outputs += detector.advance([stream])[0]
             return outputs
 
-        while sent < self._fed or not self._is_closed:
-            if steps := self._from(sent, _MARK_EVERY_STEPS):
+        while sent < self._buffer.fed or not self._is_closed:
+            if steps := self._buffer.steps(sent, sent + _MARK_EVERY_STEPS):
                 self._heard(await asyncio.to_thread(run, steps), sent := sent + len(steps))
             else:
                 await self._changed.wait()
-        self._heard(run([(self._rest, self.playback)]) + stream.close(), sent)
+        self._heard(run([self._last_step()]) + stream.close(), sent)
 
     async def _run_remotely(self, server: Server) -> None:
         delay_s, away_since = _FIRST_RETRY_S, time.monotonic()
         while True:
-            answered, connected_at = self._answered, None
+            decided, connected_at = self._buffer.decided, None
             sent, options = self._begin_session()
             try:
                 async with asyncio.timeout(max(0.5, away_since + self._patience_s - time.monotonic())) as patience:
                     async with server.connected(options | {"capture": self._capture}) as socket:
                         patience.reschedule(None)
                         connected_at = time.monotonic()
-                        return await self._converse(socket, sent)
+                        return await self._converse(socket, sent, options["eagerness"])
             except (OSError, WebSocketException) as error:
-                if self._answered > answered or (connected_at and time.monotonic() - connected_at > self._patience_s):
+                has_lasted = connected_at and time.monotonic() - connected_at > self._patience_s
+                if self._buffer.decided > decided or has_lasted:
                     delay_s, away_since = _FIRST_RETRY_S, time.monotonic()
                 wait_s = error.retry_after_s if isinstance(error, Busy) else delay_s * random.uniform(0.5, 1)
                 if time.monotonic() + wait_s > away_since + self._patience_s:
@@ -220,8 +200,8 @@ class AsyncStream:
             await asyncio.sleep(wait_s)
             delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
 
-    async def _converse(self, socket: ClientConnection, sent: int) -> None:
-        sending, last_error = asyncio.create_task(self._send(socket, sent)), "the server closed the stream"
+    async def _converse(self, socket: ClientConnection, sent: int, eagerness: Eagerness) -> None:
+        sending, last_error = asyncio.create_task(self._send(socket, sent, eagerness)), "the server closed the stream"
         try:
             async for text in socket:
                 match message := json.loads(text):
@@ -236,26 +216,28 @@ class AsyncStream:
         finally:
             sending.cancel()
 
-    async def _send(self, socket: ClientConnection, sent: int) -> bool:
+    async def _send(self, socket: ClientConnection, sent: int, eagerness: Eagerness) -> bool:
         """Whether it got as far as `close`."""
-        marked, playback, replayed = sent, False, self._fed
+        marked, playback, replayed = sent, False, self._buffer.fed
 
-        async def send(samples: np.ndarray, is_playing: bool) -> None:
-            nonlocal playback
-            if is_playing != playback:
-                await socket.send(json.dumps({"type": "playback", "active": (playback := is_playing)}))
-            await socket.send(to_int16(samples).tobytes())
+        async def send(step: Step) -> None:
+            nonlocal playback, eagerness
+            if step.playback != playback:
+                await socket.send(json.dumps({"type": "playback", "active": (playback := step.playback)}))
+            if step.eagerness != eagerness:
+                await socket.send(json.dumps({"type": "update", "eagerness": (eagerness := step.eagerness)}))
+            await socket.send(to_int16(step.samples).tobytes())
 
         with suppress(WebSocketException):
             while True:
                 is_due = sent >= marked + _MARK_EVERY_STEPS or (sent > marked and sent in (self._awaited, replayed))
-                if is_due or (self._is_closed and marked < sent == self._fed):
+                if is_due or (self._is_closed and marked < sent == self._buffer.fed):
                     await socket.send(json.dumps({"type": "mark", "id": (marked := sent)}))
-                elif sent < min(self._fed, self._answered + _MAX_UNANSWERED_STEPS):
+                elif sent < min(self._buffer.fed, self._buffer.decided + _MAX_UNANSWERED_STEPS):
                     sent += 1
-                    await send(*self._steps[sent - 1 - self._first])
-                elif self._is_closed and sent == self._fed:
-                    await send(self._rest, self.playback)
+                    await send(*self._buffer.steps(sent - 1, sent))
+                elif self._is_closed and sent == self._buffer.fed:
+                    await send(self._last_step())
                     await socket.send('{"type": "close"}')
                     return True
                 else:
