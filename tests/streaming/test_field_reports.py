@@ -160,7 +160,7 @@ def test_knocks_and_tones_do_not_stop_the_agent(detector):
     assert sum(bool(of_type(over_the_agent(detector, draw_sound(rng)), "interrupt")) for _ in range(30)) <= 3
 
 
-def far_field(cases, seed, seconds, through_a_loudspeaker):
+def from_afar(cases, seed, seconds, through_a_loudspeaker):
     """Talk that goes on, 12 to 22 dB under the user, with more room in it than direct sound."""
     rng, rows = np.random.default_rng(seed), cases["finished"] + cases["sentences"] + cases["objection"]
     talk = np.concatenate([rows[index].samples() for index in rng.permutation(len(rows))[:9]])[: 16000 * seconds]
@@ -171,20 +171,20 @@ def far_field(cases, seed, seconds, through_a_loudspeaker):
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["across the room", "television or echo"])
-def heard_far_field(detector, cases, request):
-    return [over_the_agent(detector, far_field(cases, seed, 8, request.param)) for seed in range(30)]
+def heard_from_afar(detector, cases, request):
+    return [over_the_agent(detector, from_afar(cases, seed, 8, request.param)) for seed in range(30)]
 
 
 @MOST_FROM_AFAR
-def test_talk_far_field_does_not_stop_the_agent(heard_far_field, most):
-    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_far_field) >= 20
-    assert sum(bool(of_type(events, "interrupt")) for events in heard_far_field) <= most
+def test_talk_from_afar_does_not_stop_the_agent(heard_from_afar, most):
+    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_from_afar) >= 20
+    assert sum(bool(of_type(events, "interrupt")) for events in heard_from_afar) <= most
 
 
 @MOST_FROM_AFAR
 def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
     def is_answered(seed):
-        audio, stream = in_a_room(far_field(cases, seed, 3, True)), detector.stream()
+        audio, stream = in_a_room(from_afar(cases, seed, 3, True)), detector.stream()
         stream.playback, cut = True, round(16000 * (LEAD_S + 2.8))
         events = stream.push(audio[:cut])
         stream.playback = False
@@ -195,7 +195,7 @@ def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
 
 def test_a_request_stops_the_agent_through_its_echo(detector, cases):
     def holds(row):
-        audio = far_field(cases, len(row.samples()), 9, True)
+        audio = from_afar(cases, len(row.samples()), 9, True)
         audio[48000:][: len(row.samples())] += row.samples()
         times = [event["time"] - LEAD_S - 3 for event in of_type(over_the_agent(detector, audio), "interrupt")]
         return bool(times) and 0 < times[0] < row.duration
