@@ -13,7 +13,8 @@ from turncue.audio.spans import within
 from turncue.clock import STEP_SAMPLES, Span, to_samples
 from turncue.corpus.vad import WINDOW, WINDOW_S, speech_scores
 from turncue.evaluation import behaviour
-from turncue.evaluation.report import MODEL, Report, estimate, resampling_weights
+from turncue.evaluation.intervals import Estimate, Figures, estimates, resampling_weights, with_unseen_cases
+from turncue.evaluation.report import MODEL, Report
 from turncue.evaluation.scenarios import Case
 from turncue.streaming.detector import Detector
 from turncue.streaming.policy import Eagerness
@@ -23,6 +24,7 @@ _GRACE_S, _TURN_WAIT_S = 1.0, 3.6
 _CASES_AT_ONCE = 32
 _SAME_SPEECH_S = 0.55  # a framework's VAD bridges shorter silences
 _RULE_SECONDS, _RULE_LEVELS_DB = np.arange(0.1, 2.55, 0.1), (-np.inf, *range(-50, -15, 2))
+_HALF_A_SECOND = (0.5, -np.inf)
 _RESUMES = {
     "backchannel": "backchannels",
     **dict.fromkeys(("noise", "echo"), "noise_and_echo"),
@@ -97,8 +99,18 @@ def _by_rule(found: Sequence[Outcome], seconds: float, level_db: float) -> list[
     ]
 
 
-def _figures(per_case: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray) -> dict[str, np.ndarray]:
-    figures = behaviour.pooled(per_case, weights)
+def _estimates(per_case: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray) -> dict[str, Estimate]:
+    cases = behaviour.case_counts(per_case)
+    figures = with_unseen_cases(behaviour.pooled(per_case, weights), cases, is_baseline=False)
+    return estimates(_with_balanced_accuracy(figures), cases)
+
+
+def _rule_accuracy(found: Sequence[Outcome], rule: tuple[float, float]) -> float:
+    figures = behaviour.pooled(_by_rule(found, *rule), np.ones((1, len(found))))
+    return float(_with_balanced_accuracy(figures).get("balanced_accuracy", [np.nan])[0])
+
+
+def _with_balanced_accuracy(figures: Figures) -> Figures:
     if "requests_interrupt" in figures and (resumes := [v for name, v in figures.items() if name.endswith("talking")]):
         # Stopping and talking on count alike, so that neither always nor never stopping scores above one half.
         figures["balanced_accuracy"] = (figures["requests_interrupt"] + np.mean(resumes, axis=0)) / 2
@@ -109,10 +121,10 @@ def duplex_report(found: Sequence[Outcome]) -> Report:
     """The best rule is chosen on these very cases, which flatters it."""
     systems, rule = {MODEL: [_ratios(one, one.times) for one in found]}, None
     if any(one.speech_db is not None for one in found):
-        systems[VAD_RULE], once = _by_rule(found, 0.5, -np.inf), np.ones((1, len(found)))
-        if "balanced_accuracy" in _figures(systems[VAD_RULE], once):
+        systems[VAD_RULE] = _by_rule(found, *_HALF_A_SECOND)
+        if not np.isnan(_rule_accuracy(found, _HALF_A_SECOND)):
             rules = product(_RULE_SECONDS.round(1).tolist(), _RULE_LEVELS_DB)
-            rule = max(rules, key=lambda tried: _figures(_by_rule(found, *tried), once)["balanced_accuracy"][0])
+            rule = max(rules, key=lambda tried: _rule_accuracy(found, tried))
             systems[BEST_RULE] = _by_rule(found, *rule)
     slices = defaultdict(list, {"all": list(range(len(found)))})
     for index, one in enumerate(found):
@@ -121,9 +133,8 @@ def duplex_report(found: Sequence[Outcome]) -> Report:
     report: dict[str, Any] = {}
     for name, members in slices.items():
         weights = resampling_weights(len(members))
-        figures = {system: _figures([each[i] for i in members], weights) for system, each in systems.items()}
-        estimates = {s: {k: estimate(v) for k, v in own.items() if not np.isnan(v[0])} for s, own in figures.items()}
-        report[name] = {"counts": {"cases": len(members)}, "systems": estimates}
+        scored = {system: _estimates([each[i] for i in members], weights) for system, each in systems.items()}
+        report[name] = {"counts": {"cases": len(members)}, "systems": scored}
     if rule:
         report["all"]["best_rule"] = {"seconds": rule[0], "least_db": None if np.isinf(rule[1]) else rule[1]}
     return report

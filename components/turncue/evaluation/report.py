@@ -1,21 +1,20 @@
 """Every figure for every detector, overall and by slice, with bootstrap intervals over clips."""
 
-import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from turncue.corpus.schema import Label
 from turncue.evaluation import behaviour, eot
+from turncue.evaluation.intervals import Estimate, Figures, estimate, estimates, resampling_weights, with_unseen_cases
 from turncue.evaluation.traces import TRAILING_S, Clip, Trace
+from turncue.evaluation.wording import is_time
 from turncue.streaming.policy import Policy
 
 MODEL, BEFORE, TIMER, PEER = "turncue", "before", "silence_timer", "smart_turn"
 ENOUGH_HOLDS = 20  # to decide anything by the share that is cut off
-_RESAMPLES = 300
 _TIMER_DELAY_S = 0.6
 _MAX_SLICES_OF_A_KIND = 12
 _COMPARED = ("cutoffs_at_300ms", "cutoffs_at_600ms")
@@ -24,48 +23,74 @@ _NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
 Report = dict[str, Any]
 
 
+class _Scores(NamedTuple):
+    figures: Figures
+    cases: dict[str, int]  # that each figure rests on
+
+
 def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
-    """`policies` holds the default settings of each traced model."""
-    report = {}
-    for name, chosen, figures in figures_by_slice(traces, policies):
-        for other, cutoffs in product(figures.keys() & {PEER, BEFORE}, _COMPARED):
-            if figures[other].get(cutoffs, [0])[0] > 0 and cutoffs in figures[MODEL]:
-                with np.errstate(divide="ignore", invalid="ignore"):
-                    figures[other][f"{cutoffs}_saved"] = 1 - figures[MODEL][cutoffs] / figures[other][cutoffs]
-        systems = {
-            system: {key: estimate(values) for key, values in found.items() if not np.isnan(values[0])}
-            for system, found in figures.items()
-        }
+    """`policies` holds the settings of each traced model."""
+    report: Report = {}
+    for name, chosen, scores in _scores_by_slice(traces, policies, MODEL):
+        systems = {system: estimates(own.figures, own.cases) for system, own in scores.items()}
+        for baseline in scores.keys() & {PEER, BEFORE}:
+            systems[baseline] |= _saved(scores[MODEL], scores[baseline])
         report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": systems}
+        if name == "all":
+            ours = scores.pop(MODEL).figures
+            report[name]["differences"] = {system: _differences(ours, own.figures) for system, own in scores.items()}
     return report
 
 
 def figures_by_slice(
-    traces: Sequence[Trace], policies: Mapping[str, Policy]
-) -> Iterator[tuple[str, list[Trace], dict[str, dict[str, np.ndarray]]]]:
-    """Each slice, `all` first, with its traces and by system each figure: on the data, and then on each resample."""
+    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str | None = None
+) -> Iterator[tuple[str, list[Trace], dict[str, Figures]]]:
+    """Each slice, `all` first, with its traces and by system each figure: on the data, and then on each resample.
+
+    A paired difference must have `judged` on one side, by default the first of `policies`, to be honest on few cases.
+    """
+    for name, chosen, scores in _scores_by_slice(traces, policies, judged or next(iter(policies))):
+        yield name, chosen, {system: own.figures for system, own in scores.items()}
+
+
+def _scores_by_slice(
+    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str
+) -> Iterator[tuple[str, list[Trace], dict[str, _Scores]]]:
     systems = [*policies, TIMER, *([PEER] if traces[0].peer_endings is not None else [])]
     ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
     for name, members in _slices([trace.clip for trace in traces]).items():
-        chosen = [traces[index] for index in members]
-        yield name, chosen, _resampled(chosen, {system: [each[i] for i in members] for system, each in ratios.items()})
+        chosen, weights, scores = [traces[index] for index in members], resampling_weights(len(members)), {}
+        for system in systems:
+            figures, cases = _scores(chosen, system, [ratios[system][index] for index in members], weights)
+            scores[system] = _Scores(with_unseen_cases(figures, cases, is_baseline=system != judged), cases)
+        yield name, chosen, scores
 
 
-def resampling_weights(count: int) -> np.ndarray:
-    """How often each item counts: in the data itself, and then in each bootstrap resample."""
-    draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
-    return np.vstack([np.ones(count), draws])
+def _scores(
+    traces: Sequence[Trace], system: str, per_clip: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray
+) -> _Scores:
+    figures, cases = behaviour.pooled(per_clip, weights), behaviour.case_counts(per_clip)
+    if not (pauses := list(_pauses(traces, system))):
+        return _Scores(figures, cases)
+    best = eot.Curve.of(pauses, weights, timer=system == TIMER).figures()
+    ends = sum(pause.is_end for pause in pauses)
+    holds = len(pauses) - ends
+    return _Scores(best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases)
 
 
-def _resampled(
-    traces: Sequence[Trace], ratios: Mapping[str, list[dict[str, behaviour.Ratio]]]
-) -> dict[str, dict[str, np.ndarray]]:
-    weights, figures = resampling_weights(len(traces)), {}
-    for system, per_clip in ratios.items():
-        figures[system] = behaviour.pooled(per_clip, weights)
-        if pauses := list(_pauses(traces, system)):
-            figures[system] = eot.Curve.of(pauses, weights, timer=system == TIMER).figures() | figures[system]
-    return figures
+def _differences(ours: Figures, theirs: Figures) -> dict[str, Estimate]:
+    return estimates({name: ours[name] - theirs[name] for name in ours if name in theirs}, cases={})
+
+
+def _saved(ours: _Scores, theirs: _Scores) -> dict[str, Estimate]:
+    """The share of a baseline's cut-offs that the model avoids."""
+    saved = {}
+    for name in _COMPARED:
+        if name in theirs.figures and theirs.figures[name][0] > 0 and not np.isnan(ours.figures[name][0]):
+            # Resamples in which the baseline has none are the model's worst, so they must not drop out as infinite.
+            half_a_case = 0.5 / theirs.cases[name]
+            saved[f"{name}_saved"] = estimate(1 - ours.figures[name] / np.maximum(theirs.figures[name], half_a_case))
+    return saved
 
 
 def frontier(traces: Sequence[Trace], system: str) -> tuple[np.ndarray, np.ndarray] | None:
@@ -104,10 +129,10 @@ def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[s
 def _pauses(traces: Sequence[Trace], system: str) -> Iterator[eot.Pause]:
     for index, trace in enumerate(traces):
         clip = trace.clip
-        if clip.label is Label.NOT_ADDRESSED:
-            continue
-        pauses = [(start, resume - start, False) for start, resume in clip.holds if eot.is_counted(resume - start)]
-        for start, length_s, is_end in pauses + [(clip.end, TRAILING_S, True)] * clip.label.is_finished_turn:
+        pauses = [(start, resume - start, False) for start, resume in behaviour.scored_holds(clip)]
+        if clip.label.is_finished_turn:
+            pauses.append((clip.end, TRAILING_S, True))
+        for start, length_s, is_end in pauses:
             times = np.array([0.2]) if system == PEER else eot.scored_times(length_s)
             if system == PEER:
                 scores = np.array([trace.peer_scores[start]])
@@ -145,15 +170,7 @@ def _kind(clip: Clip) -> str:
 def counts(clips: Sequence[Clip]) -> dict[str, int]:
     return {
         "clips": len(clips),
-        "holds": sum(eot.is_counted(resume - start) for clip in clips for start, resume in clip.holds),
+        "holds": sum(len(behaviour.scored_holds(clip)) for clip in clips),
         "ends": sum(clip.label.is_finished_turn for clip in clips),
         "noises": sum(not clip.spans for clip in clips),
     }
-
-
-def estimate(resampled: np.ndarray) -> dict[str, float]:
-    with warnings.catch_warnings(action="ignore"):
-        low, high = np.nan_to_num(
-            np.nanpercentile(np.where(np.isfinite(resampled), resampled, np.nan)[1:], [2.5, 97.5]), nan=resampled[0]
-        )
-    return {"value": round(float(resampled[0]), 4), "low": round(float(low), 4), "high": round(float(high), 4)}
