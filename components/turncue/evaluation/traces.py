@@ -1,5 +1,6 @@
 """What each detector made of each labelled clip. Every metric is computed from these, without the audio."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -28,6 +29,16 @@ _OVER_THE_AGENT_S = (-0.5, 2.0)
 Ending = tuple[float, bool]  # when a turn was ended, and whether by the model rather than by a timeout
 
 
+def fingerprint(row: Row) -> str:
+    """Of its audio and text. Users' ids may repeat, so they cannot say which row a clip came from."""
+    return hashlib.sha256(row.audio.bytes + (row.text or "").encode()).hexdigest()
+
+
+def with_room_tone(clip: "Clip", samples: Samples) -> Samples:
+    """As detectors hear it: followed by more of its own room tone, as in a call."""
+    return with_silence_until(np.random.default_rng(0), samples, clip.end + TRAILING_S)
+
+
 @dataclass(frozen=True)
 class Clip:
     id: str
@@ -38,6 +49,8 @@ class Clip:
     spans: list[Span]
     duration: float
     snr_db: float = np.inf  # how far its speech stands above its quietest moments
+    file: str | None = None
+    fingerprint: str = ""
 
     @classmethod
     def of(cls, row: Row, samples: Samples) -> "Clip":
@@ -45,7 +58,16 @@ class Clip:
         spoken = levels[within((np.arange(len(levels)) + 0.5) * LEVEL_FRAME_S, row.spans)]
         snr_db = float(np.percentile(spoken, 75) - np.percentile(levels, 10)) if len(spoken) else np.inf
         return cls(
-            row.id, row.source, row.language, row.sample_rate, Label(str(row.label)), row.spans, row.duration, snr_db
+            id=row.id,
+            source=row.source,
+            language=row.language,
+            sample_rate=row.sample_rate,
+            label=Label(str(row.label)),
+            spans=row.spans,
+            duration=row.duration,
+            snr_db=snr_db,
+            file=row.audio.path or row.recording,
+            fingerprint=fingerprint(row),
         )
 
     @property
@@ -107,15 +129,11 @@ def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
 def trace(
     rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None, *, over_the_agent: bool = False
 ) -> Iterator[Trace]:
-    """Each clip is followed by more of its own room tone, as a call would be."""
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
         recorded = [row.samples() for row in batch]
         clips = list(map(Clip.of, batch, recorded))
-        audio = [
-            with_silence_until(np.random.default_rng(0), samples, clip.end + TRAILING_S)
-            for samples, clip in zip(recorded, clips, strict=True)
-        ]
+        audio = list(map(with_room_tone, clips, recorded))
         heard = {name: _beliefs(detector, audio) for name, detector in detectors.items()}
         stops = {name: _stops(detector, clips, audio) for name, detector in detectors.items() if over_the_agent}
         for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):
@@ -150,8 +168,8 @@ def _stops(detector: Detector, clips: Sequence[Clip], audio: Sequence[Samples]) 
 def _ask_peer(peer: "Peer", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
     from turncue.smart_turn import SCORE_POINT_S
 
-    pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9] + [clip.end] * bool(
-        clip.spans
-    )
+    pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9]
+    if clip.spans:
+        pauses.append(clip.end)
     scores = {start: peer.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
     return scores, peer.stream().push(samples)

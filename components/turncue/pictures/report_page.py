@@ -7,18 +7,19 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
 import soundfile
 from matplotlib.figure import Figure
 
-from turncue.clock import SAMPLE_RATE, step_ends, to_samples
+from turncue.clock import SAMPLE_RATE, Samples, step_ends, to_samples
 from turncue.corpus.schema import Row
+from turncue.errors import TurncueError
 from turncue.evaluation import report as reports
-from turncue.evaluation.mistakes import Mistake, worst_mistakes
-from turncue.evaluation.traces import Trace
+from turncue.evaluation.mistakes import Mistake, mistakes_by_kind, worst_mistakes
+from turncue.evaluation.traces import Trace, fingerprint, with_room_tone
+from turncue.evaluation.verdict import verdicts
 from turncue.evaluation.wording import MAIN, value_and_interval
 from turncue.pictures.plot import BLUE, GREEN, GREY, ORANGE, envelope
-from turncue.streaming.policy import Policy
+from turncue.streaming.policy import Eagerness, Policy
 
 _SYSTEMS = {
     reports.MODEL: ("turncue", GREEN),
@@ -36,28 +37,50 @@ _TITLES = {
     "mean_wait_s": "Mean wait",
     "noise_accepted": "Noises accepted",
 }
-_HEARD_BEFORE_S, _HEARD_AFTER_S = 8, 3
+_SHOWN_BEFORE_S, _SHOWN_AFTER_S = 8, 3
 
 
 def report_page(
-    model: str, report: reports.Report, traces: Sequence[Trace], policy: Policy, rows: Iterable[Row], clips: int
+    model: str,
+    report: reports.Report,
+    traces: Sequence[Trace],
+    policy: Policy,
+    rows: Iterable[Row],
+    clips: int,
+    eagerness: Eagerness = "medium",
 ) -> str:
-    """`rows` holds the audio, of which `clips` mistakes are put in the page."""
-    mistakes = worst_mistakes(traces, reports.MODEL, policy, clips)
-    wanted = {(mistake.trace.clip.source, mistake.trace.clip.id) for mistake in mistakes}
-    found = {(row.source, row.id): row for row in (rows if wanted else ()) if (row.source, row.id) in wanted}
+    """`policy` is the model's at `eagerness`. `rows` holds the audio, of which `clips` mistakes are put in the page."""
+    by_kind = mistakes_by_kind(traces, reports.MODEL, policy)
+    worst = worst_mistakes(by_kind, clips)
+    own_rows = _rows_of(worst, rows)
     systems = [system for system in _SYSTEMS if system in report["all"]["systems"]]
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         model=model,
+        eagerness=eagerness,
         report=report,
+        verdicts=verdicts(report),
         systems={system: _SYSTEMS[system] for system in systems},
         titles=_TITLES,
         main=MAIN,
         shown=value_and_interval,
         curves=_curves(traces, systems),
-        mistakes=[_told(one, found[one.trace.clip.source, one.trace.clip.id]) for one in mistakes],
+        mistake_counts={kind: len(by_kind[kind]) for kind in sorted(by_kind)},
+        excerpts=[_excerpt(mistake, own_rows[mistake.trace.clip.fingerprint]) for mistake in worst],
     )
+
+
+def _rows_of(mistakes: Sequence[Mistake], rows: Iterable[Row]) -> dict[str, Row]:
+    """By fingerprint. Reading stops as soon as all are found."""
+    missing = {mistake.trace.clip.fingerprint: mistake.trace.clip for mistake in mistakes}
+    found, remaining = {}, iter(rows)
+    while missing:
+        if (row := next(remaining, None)) is None:
+            clip = next(iter(missing.values()))
+            raise TurncueError(f"{clip.source} id {clip.id} has changed since it was scored, so no report was written")
+        if missing.pop(key := fingerprint(row), None):
+            found[key] = row
+    return found
 
 
 def _curves(traces: Sequence[Trace], systems: Sequence[str]) -> str | None:
@@ -73,33 +96,42 @@ def _curves(traces: Sequence[Trace], systems: Sequence[str]) -> str | None:
     axis.grid(alpha=0.25)
     axis.spines[["top", "right"]].set_visible(False)
     axis.legend(frameon=False)
-    return _image(figure, "svg")
+    return _image(figure)
 
 
-def _told(mistake: Mistake, row: Row) -> dict[str, Any]:
-    trace, first = mistake.trace, max(0.0, min(mistake.time, row.duration) - _HEARD_BEFORE_S)
-    samples = row.samples()[to_samples(first) : to_samples(mistake.time + _HEARD_AFTER_S)]
+def _excerpt(mistake: Mistake, row: Row) -> dict[str, Any]:
+    """The audio runs from the clip's start, so that the player, the picture and the caption share the clip's clock."""
+    clip = mistake.trace.clip
+    samples = with_room_tone(clip, row.samples())[: to_samples(mistake.time + _SHOWN_AFTER_S)]
     soundfile.write(sound := io.BytesIO(), samples, SAMPLE_RATE, format="MP3")
-    figure = Figure(figsize=(5, 1.15), layout="constrained")
-    axis, (times, peaks) = figure.subplots(), envelope([samples], SAMPLE_RATE)
-    heights, steps = 0.5 * peaks / max(peaks.max(), 1e-4), step_ends(len(trace.beliefs[reports.MODEL]))
-    axis.fill_between(times, 0.5 - heights, 0.5 + heights, color="#9aa6b5", linewidth=0)
-    axis.plot(steps - first, trace.p_end_at(reports.MODEL, steps), color=GREEN)
-    axis.axvline(mistake.time - first, color=ORANGE)
-    axis.set(xlim=(0, np.max([times[-1], mistake.time - first + 0.3])), ylim=(-0.05, 1.05), yticks=[])
-    axis.spines[["top", "right", "left"]].set_visible(False)
+    first_s = max(0.0, mistake.time - _SHOWN_BEFORE_S)
     return {
         "kind": mistake.kind,
         "time": mistake.time,
-        "row": row,
-        "audio": _data("audio/mpeg", sound),
-        "picture": _image(figure, "png"),
+        "clip": clip,
+        "text": row.text,
+        "audio": _data("audio/mpeg", sound) + (f"#t={first_s:.2f}" if first_s else ""),
+        "picture": _picture(mistake, samples, first_s),
     }
 
 
-def _image(figure: Figure, kind: str) -> str:
-    figure.savefig(file := io.BytesIO(), format=kind, dpi=150)
-    return _data("image/svg+xml" if kind == "svg" else f"image/{kind}", file)
+def _picture(mistake: Mistake, samples: Samples, first_s: float) -> str:
+    figure = Figure(figsize=(4, 1.15), layout="constrained")
+    axis, (times, peaks) = figure.subplots(), envelope([samples[to_samples(first_s) :]], SAMPLE_RATE)
+    heights, steps = 0.5 * peaks / max(peaks.max(), 1e-4), step_ends(len(mistake.trace.beliefs[reports.MODEL]))
+    axis.fill_between(first_s + times, 0.5 - heights, 0.5 + heights, color="#9aa6b5", linewidth=0, rasterized=True)
+    axis.plot(steps, mistake.trace.p_end_at(reports.MODEL, steps), color=GREEN)
+    axis.axvline(mistake.time, color=ORANGE)
+    axis.set(xlim=(first_s, max(first_s + times[-1], mistake.time + 0.3)), ylim=(-0.05, 1.05), yticks=[])
+    axis.locator_params("x", nbins=6, integer=True)
+    axis.xaxis.set_major_formatter("{x:g} s")
+    axis.spines[["top", "right", "left"]].set_visible(False)
+    return _image(figure)
+
+
+def _image(figure: Figure) -> str:
+    figure.savefig(file := io.BytesIO(), format="svg", dpi=200)
+    return _data("image/svg+xml", file)
 
 
 def _data(media_type: str, file: io.BytesIO) -> str:

@@ -50,6 +50,7 @@ def evaluate(
     from turncue.evaluation.report import MODEL, build_report
     from turncue.evaluation.scenarios import case_folders
     from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_peer
+    from turncue.evaluation.verdict import verdicts
     from turncue_flows.mirror import Mirror
 
     mirror, detector = Mirror(Workdir.choose(workdir).root, None), Detector.load(model)
@@ -59,20 +60,26 @@ def evaluate(
         if page:
             raise TurncueError("--report is for turns, not for Full-Duplex-Bench's layout; use --json")
         report = _scenario_report(folders, detector, eagerness)
-        print(json.dumps(report) if as_json else tables.report_text(report, main_only=False))
+        _print(report, eagerness, tables.report_text(report, main_only=False), as_json)
         return
     with console.progress("eval") as advance:
         rows = labelled_rows(paths, config, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
         traces = traces_beside_peer(rows, detector, smart_turn)
     report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
-    print(json.dumps(report) if as_json else tables.report_text(report))
+    _print(report, eagerness, "\n".join([tables.report_text(report), "", *verdicts(report)]), as_json)
     if page:
         from turncue.pictures.report_page import report_page
 
+        html = report_page(detector.manifest.name, report, traces, policy, given_rows(paths, config), clips, eagerness)
         page.parent.mkdir(parents=True, exist_ok=True)
-        page.write_text(
-            report_page(detector.manifest.name, report, traces, policy, given_rows(paths, config), clips), "utf-8"
-        )
+        page.write_text(html, "utf-8", errors="replace")  # a file's name need not be UTF-8
+
+
+def _print(report: dict[str, Any], eagerness: Eagerness, text: str, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(report | {"all": report["all"] | {"eagerness": eagerness}}))
+    else:
+        print(f"At {eagerness} eagerness. Brackets are 95 % intervals.\n\n{text}")
 
 
 def _scenario_report(folders: list[Path], detector: Detector, eagerness: Eagerness) -> dict[str, Any]:
