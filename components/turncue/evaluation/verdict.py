@@ -50,15 +50,15 @@ def _verdict(
             values = " against ".join(value_and_interval(name, figures[name])[0] for figures in (ours, theirs))
             side = gains if is_higher == measure.more_is_better else losses
             side.append(f"{measure.higher if is_higher else measure.lower} ({values})")
-    findings = "turncue " + ", but ".join(" and ".join(side) for side in (gains, losses) if side)
+    findings = ", but ".join(" and ".join(side) for side in (gains, losses) if side)
     cutoffs = differences.get("cutoffs", {"low": -1, "high": 1})
     if gains and losses:
-        return f"Neither turncue nor {baseline} wins: {findings}."
+        return f"Neither turncue nor {baseline} wins: turncue {findings}."
     if gains and cutoffs["high"] <= _CUTOFFS_ALIKE:
-        return f"turncue beats {baseline}: {findings}."
+        return f"turncue beats {baseline}: it {findings}."
     if losses and cutoffs["low"] >= -_CUTOFFS_ALIKE:
-        return f"turncue loses to {baseline}: {findings}."
+        return f"turncue loses to {baseline}: it {findings}."
     undecided = f"turncue and {baseline} are too close to tell apart on this data"
     if gains or losses:
-        return f"{undecided}: {findings}, but there are too few pauses to compare their cut-offs."
+        return f"{undecided}: turncue {findings}, but there are too few pauses to compare their cut-offs."
     return f"{undecided}."
