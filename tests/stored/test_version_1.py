@@ -1,0 +1,93 @@
+"""What release 0.1.0 stored still opens, whole.
+
+That release wrote the archive: a tiny model's run on five rows of the sample corpus, a rollout of a second version in
+its first step, tiny models of the other kinds, tapes and a captured call. `read.json` is what it read back from them.
+The registry is kept as SQL, because it names its own folder. Never write the archive again.
+"""
+
+import hashlib
+import json
+import sqlite3
+import tarfile
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import soundfile
+
+from support.commands import json_lines, turncue
+from support.listening import hear, of_type
+from turncue import Detector
+from turncue.corpus.captures import playback_of
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.schema import read_rows
+from turncue.evaluation.scoring import given_rows
+from turncue.tape.cognition import TapeModel
+from turncue.tape.dataset import read_tapes
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    root = tmp_path_factory.mktemp("stored")
+    with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
+        archive.extractall(root, filter="data")
+    with closing(sqlite3.connect(root / "workdir/mlflow.db")) as database:
+        database.executescript((root / "workdir/mlflow.sql").read_text().replace("{root}", str(root)))
+    return root
+
+
+@pytest.fixture(scope="module")
+def read(stored):
+    return json.loads((stored / "read.json").read_text())
+
+
+def test_a_bundle_gives_the_same_frames(stored, read):
+    call, rate = soundfile.read(stored / "calls/call.flac", dtype="int16")
+    heard = hear(Detector.load(stored / "bundle"), [call], sample_rate=rate, frames=True)
+    assert len(heard) == len(read["detected"]) > 100
+    for frame, then in zip(heard, read["detected"], strict=True):
+        # int8 rounds a little differently on another CPU.
+        assert frame | {"file": then["file"]} == pytest.approx(then, abs=0.02)
+
+
+def test_a_bundle_runs_in_torch_too(stored, two_turns):
+    in_onnx, in_torch = (
+        hear(Detector.load(stored / "bundle", device=device), [two_turns[:16000]], frames=True)
+        for device in (None, "cpu")
+    )
+    assert [frame["p_speech"] for frame in in_torch] == pytest.approx([f["p_speech"] for f in in_onnx], abs=0.05)
+
+
+def test_bundles_of_the_other_kinds_load(stored, two_turns):
+    assert "transcript" in of_type(hear(Detector.load(stored / "hithink-bundle"), [two_turns[:12000]]), "turn_start")[0]
+    assert TapeModel(stored / "tape-bundle").manifest.kind == "tape"
+
+
+def test_a_dataset_is_restored_whole_and_is_data_for_another_run(stored, read, tmp_path):
+    assert not turncue("restore", "champion", tmp_path / "dataset", "--workdir", stored / "workdir").returncode
+    rows = [row for shard in sorted((tmp_path / "dataset").iterdir()) for row in read_rows(shard)]
+    for row, then in zip(rows, read["rows"], strict=True):
+        now = row.model_dump(mode="json", exclude={"audio"}) | {"samples": hashlib.sha256(row.samples()).hexdigest()}
+        assert then.items() <= now.items()
+    again = given_rows([tmp_path / "dataset"], DataConfig())
+    assert {(row.text, row.label, row.split) for row in again} == {(row.text, row.label, row.split) for row in rows}
+
+
+def test_tapes_keep_every_entry(stored, read):
+    tapes = read_tapes(stored / "tapes.parquet")
+    assert [[t.id, t.source, t.origin, [[e.kind.name, e.text] for e in t.entries]] for t in tapes] == read["tapes"]
+
+
+def test_a_rollout_keeps_its_evidence_and_can_be_ended(stored, read, monkeypatch):
+    monkeypatch.setenv("TURNCUE_WORKDIR", str(stored / "workdir"))
+    (status,) = json_lines(turncue("status", "--json"))
+    assert status["rollout"]["calls"] == {"champion": 57, "challenger": 57}
+    assert read["status"].items() <= status.items()
+    assert "version 2 is withdrawn" in turncue("rollback").stdout
+    assert Detector.load("models:/turncue@champion").manifest == Detector.load(stored / "bundle").manifest
+
+
+def test_a_captured_call_gives_its_turns(stored, read):
+    assert [list(span) for span in playback_of(stored / "calls/call.flac")] == read["playback"]
+    rows = list(given_rows([stored / "calls"], DataConfig()))
+    assert [(row.sample_rate, bool(row.spans)) for row in rows] == [(8000, True)] * 2
