@@ -1,24 +1,29 @@
 """Audio files of any common format, as samples."""
 
+import logging
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
-from itertools import chain
-from pathlib import Path
-from typing import BinaryIO
+from contextlib import contextmanager
+from itertools import chain, groupby
+from operator import itemgetter
+from pathlib import Path, PurePath
+from typing import BinaryIO, cast
 
-import av
 import numpy as np
 import soxr
 
+from turncue.audio.channels import covariance, mix, mix_weights
+from turncue.audio.decoding import HEADERLESS, Warn, decode
 from turncue.audio.pcm import to_float, to_int16
 from turncue.clock import SAMPLE_RATE, Samples
 from turncue.errors import TurncueError
 
 SUFFIXES = frozenset(
     [".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".mka", ".aif", ".aiff", ".au"]
-) | {".caf", ".amr", ".sph", ".wma"}
-# FFmpeg also reads playlists, which would make it open other files and hosts.
-_FORMATS = "wav,w64,flac,ogg,mp3,mov,aac,matroska,aiff,au,caf,amr,nistsphere,asf"
-_BLOCK_SAMPLES = 32_768
+) | {".caf", ".amr", ".sph", ".wma", *HEADERLESS}
+
+log = logging.getLogger("turncue")
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -28,71 +33,107 @@ def open_file(path: Path) -> BinaryIO:
         raise TurncueError((getattr(error, "strerror", None) or str(error)).lower()) from None
 
 
-def read_blocks(file: BinaryIO) -> tuple[int, int, Iterator[np.ndarray]]:
-    """The sample rate, the number of channels, and float blocks of (channels, samples)."""
-    blocks = _blocks(file)
+@contextmanager
+def seekable(file: BinaryIO) -> Iterator[BinaryIO]:
+    """The file, or a copy of what comes through a pipe."""
+    if file.seekable():
+        yield file
+        return
+    with tempfile.TemporaryFile() as copy:
+        shutil.copyfileobj(file, copy)
+        copy.flush()
+        yield cast(BinaryIO, copy)
+
+
+def name_of(file: BinaryIO) -> str:
+    name = getattr(file, "name", None)
+    return str(name) if isinstance(name, str | PurePath) else ""
+
+
+def read_blocks(
+    file: BinaryIO, name: str | None = None, warn: Warn | None = None
+) -> tuple[int, int, Iterator[np.ndarray]]:
+    """The sample rate, the number of channels, and float blocks of (channels, samples).
+
+    A file that changes its rate or channels is converted to those that it began with. The suffix of `name`, by default
+    the file's own, tells the format of headerless audio. `warn` is told of what is missing, and by default logs it.
+    """
+    name, said = name or name_of(file), set()
+
+    def warn_once(message: str) -> None:
+        if message in said:
+            return
+        said.add(message)
+        if warn:
+            warn(message)
+        else:
+            log.warning("%s: %s", name or "audio", message)
+
+    blocks = _blocks(file, PurePath(name).suffix.lower(), warn_once)
     first, rate = next(blocks)
-    return rate, len(first), chain([first], (block for block, _ in blocks))
+    return rate, len(first), _uniform(chain([(first, rate)], blocks), rate, len(first), warn_once)
 
 
-def _blocks(file: BinaryIO) -> Iterator[tuple[np.ndarray, int]]:
-    empty = True
-    try:
-        with av.open(
-            file, "r", container_options={"format_whitelist": _FORMATS}, metadata_errors="ignore"
-        ) as container:
-            if not container.streams.audio:
-                raise TurncueError("has no audio track")
-            converter = av.AudioResampler(format="fltp", frame_size=_BLOCK_SAMPLES)
-            for frame in _frames(container):
-                for block in converter.resample(frame):
-                    empty = False
-                    yield block.to_ndarray(), block.sample_rate
-    except TurncueError:
-        raise
-    except (av.FFmpegError, ValueError, OSError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        raise TurncueError("not an audio file" if empty else f"damaged audio ({cause})") from None
-    if empty:
-        raise TurncueError("contains no audio")
+def _blocks(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[tuple[np.ndarray, int]]:
+    with seekable(file) as source:
+        for block, rate in decode(source, suffix, warn):
+            yield to_float(block.reshape(-1)).reshape(block.shape), rate
 
 
-def _frames(container: av.container.InputContainer) -> Iterator[av.AudioFrame | None]:
-    """Ends with None, which flushes a converter."""
-    track = container.streams.audio[0]
-    decoder = track.codec_context
-    if decoder is None:
-        raise TurncueError("its audio codec is not supported")
-    if decoder.name == "opus":
-        # FFmpeg's own Opus decoder turns some valid speech into bursts far above full scale.
-        decoder = av.CodecContext.create("libopus", "r")
-        decoder.extradata, decoder.layout = track.codec_context.extradata, track.codec_context.layout
-    for packet in container.demux(track):
-        yield from decoder.decode(packet)
-    yield None
+def _uniform(blocks: Iterable[tuple[np.ndarray, int]], rate: int, channels: int, warn: Warn) -> Iterator[np.ndarray]:
+    def fitted(block: np.ndarray) -> np.ndarray:
+        if len(block) == channels:
+            return block
+        if len(block) > 1:
+            warn(f"changes from {channels} to {len(block)} channels, which are heard mixed")
+        return np.tile(mono(block, None), (channels, 1))
+
+    for own_rate, stretch in groupby(blocks, itemgetter(1)):
+        same_channels = (fitted(block) for block, _ in stretch)
+        yield from same_channels if own_rate == rate else _resampled(same_channels, own_rate, rate, channels)
+
+
+def check_channel(channel: int, channels: int) -> None:
+    if not 0 <= channel < channels:
+        raise TurncueError(f"has no channel {channel}: it has {channels}, counted from 0")
 
 
 def mono(channels: np.ndarray, channel: int | None) -> Samples:
-    """One channel, counting from 0, or else the mean of all."""
-    if channel is not None and not 0 <= channel < len(channels):
-        raise TurncueError(f"has no channel {channel}: it has {len(channels)}, counted from 0")
-    chosen = channels if channel is None else channels[channel : channel + 1]
-    return sum(map(to_float, chosen[1:]), to_float(chosen[0])) / np.float32(len(chosen))
+    """One channel, counting from 0, or else a mix of all in which none cancels another."""
+    if channel is None and len(channels) > 1 and channels.size:
+        samples = to_float(channels.reshape(-1)).reshape(channels.shape)
+        return mix(samples, mix_weights(covariance(samples)))
+    check_channel(channel or 0, len(channels))
+    return to_float(channels[channel or 0])
+
+
+def _resampled(blocks: Iterable[np.ndarray], rate: int, new_rate: int, channels: int) -> Iterator[np.ndarray]:
+    resampler = soxr.ResampleStream(rate, new_rate, channels)
+    for block in chain(blocks, [None]):
+        samples = np.zeros((0, channels), np.float32) if block is None else np.ascontiguousarray(block.T)
+        if len(resampled := resampler.resample_chunk(samples, last=block is None)):
+            yield resampled.T
 
 
 def at_model_rate(blocks: Iterable[np.ndarray], rate: int, channels: int) -> Iterator[np.ndarray]:
-    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, channels)
+    return _resampled(blocks, rate, SAMPLE_RATE, channels)
+
+
+def no_longer_than(blocks: Iterable[np.ndarray], rate: int, max_s: float) -> Iterator[np.ndarray]:
+    samples = 0
     for block in blocks:
-        yield resampler.resample_chunk(np.ascontiguousarray(block.T)).T
-    yield resampler.resample_chunk(np.zeros((0, channels), np.float32), last=True).T
+        if (samples := samples + block.shape[1]) > max_s * rate:
+            raise TurncueError(f"longer than {max_s / 3600:g} hours" if max_s >= 3600 else f"longer than {max_s:g} s")
+        yield block
 
 
-def read_recording(file: BinaryIO, max_s: float) -> tuple[np.ndarray, int]:
+def read_recording(
+    file: BinaryIO, max_s: float, name: str | None = None, warn: Warn | None = None
+) -> tuple[np.ndarray, int]:
     """The whole file as int16 (channels, samples) at 16 kHz, and its own sample rate."""
-    rate, channels, blocks = read_blocks(file)
-    kept, size = [], 0
-    for block in blocks if rate == SAMPLE_RATE else at_model_rate(blocks, rate, channels):
-        kept.append(to_int16(np.array([to_float(channel) for channel in block])))
-        if (size := size + block.shape[1]) > max_s * SAMPLE_RATE:
-            raise TurncueError(f"longer than {max_s / 3600:g} hours")
+    rate, channels, blocks = read_blocks(file, name, warn)
+    blocks = no_longer_than(blocks, rate, max_s)
+    kept = [to_int16(block) for block in (blocks if rate == SAMPLE_RATE else at_model_rate(blocks, rate, channels))]
+    if not kept:
+        raise TurncueError("contains no audio")
     return np.concatenate(kept, axis=1), rate

@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
+from unicodedata import category
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -12,7 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from turncue.clock import Samples, Span
+from turncue.audio.envelope import PEAK_S
+from turncue.clock import Span
 from turncue.errors import TurncueError
 from turncue.streaming.events import CLOSERS, Event, Frame
 
@@ -20,23 +22,12 @@ GREEN, BLUE, ORANGE, GREY = "#1a9a6c", "#2874c9", "#d9531e", "#7d8896"
 _MARKS = {"turn_end": GREEN, "interrupt": ORANGE, "backchannel": "#9461d6", "turn_rejected": GREY}
 _CURVES = {"p_speech": GREY, "p_end": GREEN, "p_interrupt": ORANGE}
 _PLAYBACK = "#e39b1b"
-_PEAK_S, _ROW_S, _MAX_ROWS, _POINTS_IN_A_ROW = 0.01, 30, 20, 3000
+_ROW_S, _MAX_ROWS, _POINTS_IN_A_ROW = 30, 20, 3000
 
 
 def check_suffix(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise TurncueError(f"{path}: a plot is a .png, .svg or .pdf file")
-
-
-def envelope(blocks: Iterable[Samples], rate: int) -> tuple[np.ndarray, np.ndarray]:
-    """Times and peak levels, without keeping the audio."""
-    times, peaks, heard = [], [], 0
-    for block in blocks:
-        starts = np.arange(0, len(block), round(_PEAK_S * rate))
-        times.append((heard + starts) / rate)
-        peaks.append(np.maximum.reduceat(np.abs(block), starts))
-        heard += len(block)
-    return np.concatenate(times), np.concatenate(peaks)
 
 
 def save_plot(
@@ -47,7 +38,7 @@ def save_plot(
     playback: Sequence[Span],
 ) -> None:
     """A long recording is cut into rows."""
-    duration = levels[0][-1] + _PEAK_S
+    duration = levels[0][-1] + PEAK_S
     rows = min(_MAX_ROWS, math.ceil(duration / _ROW_S))
     figure = Figure(figsize=(13, 1.0 + (2.6 if rows == 1 else 1.9) * rows), layout="constrained")
     axes = figure.subplots(2 * rows, height_ratios=[1.3, 1] * rows).reshape(rows, 2)
@@ -63,7 +54,8 @@ def save_plot(
     axes[-1, 1].set_xlabel("seconds")
     kinds = {output.type for output in outputs}
     legend: list[Artist] = [Patch(color=BLUE, alpha=0.15, label="a turn's speech")]
-    legend += [Patch(color=_PLAYBACK, label="agent speaks")] * bool(playback)
+    if playback:
+        legend.append(Patch(color=_PLAYBACK, label="agent speaks"))
     legend += [
         Line2D([], [], color=colour, marker="v", linestyle="", label=name)
         for name, colour in _MARKS.items()
@@ -71,6 +63,8 @@ def save_plot(
     ]
     legend += [Line2D([], [], color=colour, label=name) for name, colour in _CURVES.items()]
     figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), frameon=False)
+    # A file's name may hold bytes that are not UTF-8, which no font can draw, or controls, which SVG forbids.
+    title = "".join("\N{REPLACEMENT CHARACTER}" if category(letter) in ("Cs", "Cc") else letter for letter in title)
     figure.suptitle(title, x=0.01, ha="left", parse_math=False)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about letters that its font lacks
         figure.savefig(path, dpi=110)

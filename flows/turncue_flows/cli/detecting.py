@@ -2,19 +2,19 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 from turncue.errors import TurncueError
 from turncue_flows import console, tables
-from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, WorkdirOption
+from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, UserChannelOption, WorkdirOption
 from turncue_flows.workdir import Workdir
 
 app = typer.Typer()
 
 
-@app.command(epilog="Example: turncue detect call.wav --channel 0 --playback 0-3.5,8-9 --plot call.png")
+@app.command(epilog="Example: turncue detect call.wav --user-channel 0 --plot call.png")
 def detect(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", readable=False, help="Or - for raw audio on a pipe.")],
     model: ModelOption = None,
@@ -24,6 +24,7 @@ def detect(
     playback: Annotated[str, typer.Option(metavar="SPANS", help="When the agent speaks, in seconds.")] = "",
     eagerness: EagernessOption = "medium",
     channel: Annotated[int | None, typer.Option(min=0, help="Hear one channel, from 0, not their mix.")] = None,
+    user_channel: UserChannelOption = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
     labels: Annotated[
         Path | None, typer.Option(metavar="FILE", help="For Audacity (.txt) or Praat (.TextGrid).")
@@ -33,26 +34,32 @@ def detect(
     workdir: WorkdirOption = None,
 ) -> None:
     """Print the turn events of recordings."""
+    from turncue.audio.user_audio import ReadOptions
     from turncue.streaming.recordings import parse_playback
-    from turncue_flows.cli.recordings import STANDARD_INPUT, Exports, Hearing, source_of
+    from turncue_flows.cli.recordings import STANDARD_INPUT, Detection, Exports, Inputs, source_of
 
     Workdir.choose(workdir)
-    hearing = Hearing(source_of(model, url), eagerness, channel, parse_playback(playback), (sample_rate, encoding))
+    spans = parse_playback(playback)
     (exports := Exports(plot, labels)).check(files)
+    inputs = Inputs(files, ReadOptions(channel=channel, user_channel=user_channel), sample_rate, encoding)
+    detection = Detection(source_of(model, url), eagerness, spans, frames=frames or bool(plot))
     failed = False
     for path in files:
         try:
-            kept = []
-            for output in hearing.outputs(path, frames or bool(plot)):
-                kept += [output] * bool(plot or labels)
-                if frames or output.type != "frame":
-                    fields = output.to_dict()
-                    line = (
-                        json.dumps(fields | {"file": str(path)}) if as_json else f"{path} {tables.event_line(fields)}"
-                    )
-                    print(line, flush=path == STANDARD_INPUT)
-            exports.write(path, kept, hearing)
+            with inputs.open(path) as audio:
+                is_live = path == STANDARD_INPUT
+                if plot or labels:
+                    outputs = exports.written_after(path, audio, detection)
+                else:
+                    outputs = detection.outputs(audio, is_live)
+                for output in outputs:
+                    if frames or output.type != "frame":
+                        print(_line(path, output.to_dict(), as_json), flush=is_live)
         except TurncueError as error:
             failed = True
             console.say(f"turncue: {path}: {error}")
     raise typer.Exit(failed)
+
+
+def _line(path: Path, fields: dict[str, Any], as_json: bool) -> str:
+    return json.dumps(fields | {"file": str(path)}) if as_json else f"{path} {tables.event_line(fields)}"

@@ -1,26 +1,34 @@
 """What `turncue detect` does with one input."""
 
+import os
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from turncue import Detector, Event, Frame, TurncueError
-from turncue.audio.files import open_file
+from turncue.audio.containers import SIGNATURE_BYTES, kind_of
+from turncue.audio.decoder_process import DecoderProcess
+from turncue.audio.decoding import is_mpeg_stream
+from turncue.audio.envelope import Envelope
+from turncue.audio.files import open_file, seekable
 from turncue.audio.pcm import Encoding, decode_chunk
+from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
 from turncue.clock import Samples, Span
 from turncue.pictures.labels import writer_for
 from turncue.runtime import require_extra
 from turncue.streaming.policy import Eagerness
-from turncue.streaming.recordings import Piece, cut_at, detect_file, read_pieces
+from turncue.streaming.recordings import detect_pieces, pieces_of
+from turncue_flows import console
 
 if TYPE_CHECKING:
     from turncue.client import Client
 
 STANDARD_INPUT = Path("-")
 _READ_BYTES = 2**16
-_CONTAINERS = (b"RIFF", b"OggS", b"fLaC", b"ID3", b"\x1aE\xdf\xa3")
+_THREE_MPEG_FRAMES_BYTES = 6000
 
 
 def source_of(model: str | None, url: str | None) -> "Detector | Client":
@@ -33,44 +41,62 @@ def source_of(model: str | None, url: str | None) -> "Detector | Client":
     return Client(url, patience_s=10)
 
 
-@dataclass
-class Hearing:
-    source: "Detector | Client"
-    eagerness: Eagerness
-    channel: int | None
-    playback: list[Span]
-    raw: tuple[int, Encoding]
+class Inputs:
+    """The files of one command, and the raw audio on its pipe."""
 
-    def outputs(self, path: Path, frames: bool) -> Iterator[Event | Frame]:
-        options: dict[str, Any] = {"eagerness": self.eagerness, "frames": frames}
+    def __init__(self, paths: list[Path], options: ReadOptions, raw_rate: int, raw_encoding: Encoding) -> None:
+        self._options, self._raw_rate, self._raw_encoding = options, raw_rate, raw_encoding
+        # A decoder that crashes must not lose the other files. With only one, a process is not worth its start-up.
+        self._decoder = DecoderProcess() if len(paths) > 1 and os.name == "posix" else None
+
+    @contextmanager
+    def open(self, path: Path) -> Iterator[UserAudio]:
         if path == STANDARD_INPUT:
-            yield from self._streamed(self.raw[0], cut_at(self._piped(), self.playback, self.raw[0]), options)
+            if self._options.channel or self._options.user_channel is not None:
+                raise TurncueError("raw audio on a pipe is mono, so it has no channel to choose")
+            yield UserAudio(self._raw_rate, [], self._piped())
             return
-        with open_file(path) as file:
-            if not isinstance(self.source, Detector):
-                yield from self._streamed(*read_pieces(file, self.channel, self.playback), options)
-            else:
-                yield from detect_file(self.source, file, channel=self.channel, playback=self.playback, **options)
-
-    def _streamed(self, rate: int, pieces: Iterator[Piece], options: dict[str, Any]) -> Iterator[Event | Frame]:
-        with self.source.stream(rate, **options) as stream:
-            for samples, stream.playback in pieces:
-                yield from stream.push(samples)
-            yield from stream.close()
+        read = self._decoder.read if self._decoder else read_user_audio
+        with open_file(path) as opened, seekable(opened) as file:
+            yield read(
+                file, replace(self._options, name=path.name), lambda text: console.say(f"turncue: {path}: {text}")
+            )
 
     def _piped(self) -> Iterator[Samples]:
         """Each piece as soon as it comes."""
         if sys.stdin.isatty():
             raise TurncueError("pipe raw mono audio in, as in: arecord -t raw -f S16_LE -r 16000 | turncue detect -")
-        data, partial = sys.stdin.buffer.read(4), b""
-        if not data or data.startswith(_CONTAINERS):
-            raise TurncueError(
-                "is an audio file, not raw samples; give its name instead" if data else "contains no audio"
-            )
+        data, partial = sys.stdin.buffer.read(SIGNATURE_BYTES), b""
+        if not data:
+            raise TurncueError("contains no audio")
+        kind = kind_of(data)
+        if b"\xff\xe0" <= data[:2] < b"\xff\xfe":  # as an MPEG frame begins
+            data += sys.stdin.buffer.read(_THREE_MPEG_FRAMES_BYTES)
+            kind = "MP3 or AAC" if is_mpeg_stream(data) else None
+        if kind:
+            raise TurncueError(f"is an audio file ({kind}), not raw samples; give its name instead")
         while data:
-            samples, partial = decode_chunk(data, self.raw[1], partial)
+            samples, partial = decode_chunk(data, self._raw_encoding, partial)
             yield samples
             data = sys.stdin.buffer.read1(_READ_BYTES)  # type: ignore[union-attr]
+
+
+@dataclass
+class Detection:
+    source: "Detector | Client"
+    eagerness: Eagerness
+    playback: list[Span]
+    frames: bool
+
+    def outputs(self, audio: UserAudio, is_live: bool) -> Iterator[Event | Frame]:
+        pieces = pieces_of(audio, self.playback)
+        if isinstance(self.source, Detector) and not is_live:
+            yield from detect_pieces(self.source, audio.rate, pieces, eagerness=self.eagerness, frames=self.frames)
+            return
+        with self.source.stream(audio.rate, eagerness=self.eagerness, frames=self.frames) as stream:
+            for samples, stream.playback in pieces:
+                yield from stream.push(samples)
+            yield from stream.close()
 
 
 @dataclass
@@ -92,17 +118,16 @@ class Exports:
 
             check_suffix(self.plot)
 
-    def write(self, path: Path, outputs: list[Event | Frame], hearing: Hearing) -> None:
+    def written_after(self, path: Path, audio: UserAudio, detection: Detection) -> Iterator[Event | Frame]:
+        """The file's outputs. The exports are written after the last."""
+        envelope, outputs = Envelope(audio.rate), []
+        for output in detection.outputs(replace(audio, blocks=envelope.measuring(audio.blocks)), is_live=False):
+            outputs.append(output)
+            yield output
         if self.labels:
             events = [output for output in outputs if isinstance(output, Event)]
-            with open_file(path) as file:
-                rate, pieces = read_pieces(file, hearing.channel, [])
-                duration = round(sum(len(samples) for samples, _ in pieces) / rate, 6)
-            self.labels.write_text(writer_for(self.labels)(events, duration), "utf-8")
+            self.labels.write_text(writer_for(self.labels)(events, round(envelope.seconds, 6)), "utf-8")
         if self.plot:
-            from turncue.pictures.plot import envelope, save_plot
+            from turncue.pictures.plot import save_plot
 
-            with open_file(path) as file:
-                rate, pieces = read_pieces(file, hearing.channel, [])
-                levels = envelope((samples for samples, _ in pieces), rate)
-            save_plot(self.plot, path.name, levels, outputs, hearing.playback)
+            save_plot(self.plot, path.name, envelope.levels(), outputs, [*audio.playback, *detection.playback])
