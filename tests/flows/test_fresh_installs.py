@@ -116,7 +116,8 @@ def test_every_command_in_the_readme_in_a_fresh_clone_on_real_speech(fresh, real
     detects_with_the_base_alone(fresh, turns=1)
     for program, *arguments in COMMANDS[2:]:
         if arguments[0] != "serve":
-            assert (done := fresh.run(program, *arguments)).stdout
+            done = fresh.run(program, *arguments)
+            assert done.stdout
             print(done.stdout[-1000:], done.stderr[-3000:])
             continue
         command = [fresh.bin / program, *arguments, "--port", str(port := free_port())]
