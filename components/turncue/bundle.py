@@ -16,7 +16,7 @@ from turncue.streaming.policy import Eagerness, Policy, default_policies
 from turncue.streaming.slots import StateSpec
 from turncue.tape.config import SpeechConfig, TapeFormat
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # adds `barge_in` to the thresholds
 MANIFEST, WEIGHTS, STEP = "model.json", "weights.safetensors", "step.onnx"
 PRETRAINED_WEIGHTS = "model.safetensors"  # beside the other files of a `transformers` model
 BUNDLED = "bundled"
@@ -51,7 +51,9 @@ class Described(Config):
         return f"{self.recipe or self.kind}-{self.weights_digest[:8]}"
 
     def write(self, folder: Path) -> None:
-        (folder / MANIFEST).write_text(self.model_dump_json(indent=1) + "\n", "utf-8")
+        """In today's format, whichever it was read from."""
+        current = self.model_copy(update={"format_version": FORMAT_VERSION})
+        (folder / MANIFEST).write_text(current.model_dump_json(indent=1) + "\n", "utf-8")
 
 
 class DetectorManifest(Described):

@@ -50,6 +50,18 @@ def test_a_bundle_gives_the_same_frames(stored, read):
         assert frame | {"file": then["file"]} == pytest.approx(then, abs=0.02)
 
 
+def test_a_bundle_keeps_the_barge_in_settings_that_were_in_its_release(stored):
+    assert Detector.load(stored / "bundle").policy("medium").barge_in.model_dump() == {
+        "usual_level_db": -23,
+        "faint_below_db": 8,
+        "faint_trust": 0.65,
+        "faint_not_addressed": 0.15,
+        "far_field": 0.5,
+        "smoothing": 0.1,
+        "echo_tail_s": 0.56,
+    }
+
+
 def test_a_bundle_runs_in_torch_too(stored, two_turns):
     in_onnx, in_torch = (
         hear(Detector.load(stored / "bundle", device=device), [two_turns[:16000]], frames=True)

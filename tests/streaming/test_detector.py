@@ -158,6 +158,19 @@ def test_mulaw_is_g711():
     assert np.array_equal(from_mulaw(to_mulaw(values)), values)
 
 
+def test_a_bundle_holds_its_own_barge_in_settings(detector, two_turns, tmp_path):
+    folder = shutil.copytree(resolve(None), tmp_path / "model")
+    detector.manifest.write(folder)
+    manifest = json.loads((folder / "model.json").read_text())
+    assert manifest["format_version"] == 2
+    manifest["thresholds"]["medium"]["barge_in"] |= {"usual_level_db": 0, "faint_trust": 0, "faint_not_addressed": 0}
+    (folder / "model.json").write_text(json.dumps(manifest))
+    usual, deaf = (
+        of_type(hear(one, [two_turns], playback=True), "interrupt")[0] for one in (detector, Detector.load(folder))
+    )
+    assert usual["time"] < usual["start"] + 1.5 < deaf["time"]
+
+
 def test_a_damaged_or_newer_bundle_is_refused_by_name(tmp_path):
     folder = shutil.copytree(resolve(None), tmp_path / "model")
     with (folder / "weights.safetensors").open("r+b") as weights:

@@ -1,19 +1,15 @@
 """The state machine: from each step's probabilities to events. Evaluation, the library and the server all use it."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from turncue.clock import STEP_S
 from turncue.states import State
+from turncue.streaming import barge_in
+from turncue.streaming.barge_in import Talker
 from turncue.streaming.events import Beliefs, Event, EventType, Reason
 from turncue.streaming.policy import Policy
 
 _SLACK_S = 1e-6
-_USUAL_LOUDNESS, _AS_LOUD_DB = -23.0, 8  # the first stands for the user's until they have had a turn
-# Talk that is fainter than that is trusted less, and must hardly have sounded distant.
-_FAINT_TRUST, _FAINT_DOUBT = 0.65, 0.15
-_NEW_STEP_SHARE = 0.1
-_ECHO_TAIL_S, _DOUBT = 0.56, 0.5
 
 
 @dataclass(slots=True)
@@ -25,16 +21,7 @@ class _Turn:
     interrupted: bool = False
     # The best seen at any pause, so that a door slamming after a request does not turn it into noise.
     validity: float = 0.0
-    # Running means over its speech.
-    power: float = 0.0
-    unaddressed: float = 0.0
-    insisted: float = 0.0  # for how long it has sounded like the user, over the agent
-    echo_until: float = -math.inf  # until then, it may be the last of the agent's own voice
-
-    def hear(self, beliefs: Beliefs) -> None:
-        share = _NEW_STEP_SHARE if self.power else 1
-        self.power += share * (10 ** (beliefs.loudness / 10) - self.power)
-        self.unaddressed += _NEW_STEP_SHARE * (beliefs.p_not_addressed - self.unaddressed)
+    talker: Talker = field(default_factory=Talker)
 
 
 class TurnMachine:
@@ -44,7 +31,7 @@ class TurnMachine:
         self._number = 0
         self._beliefs = Beliefs(0, 0, 0, 0, 0, 0)
         self._time = 0.0
-        self._user_power = 10 ** (_USUAL_LOUDNESS / 10)
+        self._user_power = barge_in.power_of(policy.barge_in.usual_level_db)
         self.transcript: str | None = None
 
     @property
@@ -55,7 +42,7 @@ class TurnMachine:
         """Whether speech now would be talking over the agent. This is the playback state that the probes carry."""
         if (turn := self._turn) is None:
             return playback
-        return (playback or self._time < turn.echo_until - _SLACK_S) and turn.overlapped and not turn.interrupted
+        return turn.overlapped and not turn.interrupted and (playback or not self._since(turn.talker.echo_until, 0))
 
     def step(self, time: float, beliefs: Beliefs, playback: bool = False) -> list[Event]:
         speaking, contested, turn = beliefs.p_speech >= self.policy.speech, self.contests_floor(playback), self._turn
@@ -71,7 +58,7 @@ class TurnMachine:
         self.state, events = State.LISTEN, []
         if speaking:
             turn.end, turn.overlapped = time, turn.overlapped or playback
-            turn.hear(beliefs)
+            turn.talker = barge_in.after_speech(self.policy.barge_in, turn.talker, beliefs)
             if turn.ending:
                 turn.ending = False
                 events.append(self._event("turn_resumed", beliefs.p_speech))
@@ -79,13 +66,9 @@ class TurnMachine:
             turn.validity = max(turn.validity, beliefs.p_accept)
         if not contested:
             return events + self._while_listening(turn, speaking)
-        if beliefs.p_not_addressed <= _DOUBT and speaking:
-            turn.echo_until = -math.inf
-        elif playback and beliefs.p_not_addressed > _DOUBT:
-            turn.echo_until = time + _ECHO_TAIL_S
         if playback:
             return events + self._during_playback(turn, speaking)
-        if not speaking and time >= turn.echo_until - _SLACK_S:
+        if not speaking and self._since(turn.talker.echo_until, 0):
             events.append(self._finish(State.REJECT, "turn_rejected", 1 - beliefs.p_accept, "not_addressed"))
         return events
 
@@ -108,17 +91,13 @@ class TurnMachine:
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, beliefs = self.policy, self._beliefs
-        is_faint = turn.power < self._user_power * 10 ** (-_AS_LOUD_DB / 10)
-        is_the_users = not is_faint or turn.unaddressed < _FAINT_DOUBT
-        if not is_the_users:
-            turn.insisted = max(0, turn.insisted - STEP_S)
-        elif speaking:
-            turn.insisted += STEP_S
-        insists = speaking and turn.insisted >= policy.insist_s - STEP_S - _SLACK_S
-        trust = _FAINT_TRUST * (1 - turn.unaddressed / _DOUBT) if is_faint else 1
-        if beliefs.p_interrupt * (1 - beliefs.p_not_addressed) * trust >= policy.interrupt or insists:
+        turn.talker, p_interrupt = barge_in.after_overlap(
+            policy.barge_in, turn.talker, beliefs, time=self._time, speaking=speaking, user_power=self._user_power
+        )
+        talks_on = speaking and turn.talker.barge_in_s >= policy.insist_s - STEP_S - _SLACK_S
+        if p_interrupt >= policy.interrupt or talks_on:
             return [self._interrupt()]
-        if beliefs.p_not_addressed > _DOUBT:  # an early pause in others' talk may have passed for the user's
+        if barge_in.is_far_field(policy.barge_in, beliefs):  # an early pause in it may have passed for the user's
             turn.validity = min(turn.validity, beliefs.p_accept)
         if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
             return self._settle_overlap("complete")
@@ -155,7 +134,7 @@ class TurnMachine:
         beliefs = self._beliefs
         if self._is_valid():
             assert self._turn is not None
-            self._user_power = self._turn.power or self._user_power
+            self._user_power = self._turn.talker.power or self._user_power
             return self._finish(State.ACCEPT, "turn_end", beliefs.p_end, reason)
         p_reject = 1 - beliefs.p_accept
         cause: Reason = "not_addressed" if beliefs.p_not_addressed > p_reject / 2 else "noise"

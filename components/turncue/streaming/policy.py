@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from turncue.config import Config
+from turncue.streaming.barge_in import BargeInConfig
 
 Eagerness = Literal["low", "medium", "high"]
 Probability = Annotated[float, Field(ge=0, le=1)]
@@ -21,6 +22,7 @@ class Policy(Config):
     max_turn_s: float = Field(120, gt=0)
     insist_s: float = Field(2.4, gt=0, description="Talking this long over the agent stops it, whatever the words.")
     backchannel_wait_s: float = Field(0.56, ge=0, description="If the agent stops within this, it was an answer.")
+    barge_in: BargeInConfig = BargeInConfig()
 
 
 def default_policies() -> dict[Eagerness, Policy]:
