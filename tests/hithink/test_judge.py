@@ -75,6 +75,35 @@ def test_a_passing_fault_is_retried_and_a_lasting_one_loses_no_answer(judge_at):
         judge_at(url, retries=0).choose(questions.INTENT, ["c"])
 
 
+def refusal(param, code, message):
+    return {"message": message, "type": "invalid_request_error", "param": param, "code": code}
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_reasoning_model_is_asked_in_the_way_that_it_takes(judge_at, concurrency):
+    def answer(request):
+        if "max_tokens" in request:
+            message = "Unsupported parameter: 'max_tokens' is not supported with this model. "
+            return refusal("max_tokens", "unsupported_parameter", message + "Use 'max_completion_tokens' instead.")
+        if request.get("temperature", 1) != 1:
+            message = "Unsupported value: 'temperature' does not support 0 with this model."
+            return refusal("temperature", "unsupported_value", message)
+        return "request"
+
+    with chat_endpoint(answer) as (url, requests):
+        assert judge_at(url, concurrency=concurrency).choose(questions.INTENT, list("abcdefgh")) == ["request"] * 8
+    assert len(requests) <= 8 + 2 * concurrency
+    assert requests[-1]["max_completion_tokens"] > 4096
+
+
+def test_other_servers_keep_their_settings_and_their_refusals_are_told(judge_at):
+    too_long = refusal(None, None, "'max_tokens' or 'max_completion_tokens' is too large: 4096")
+    with chat_endpoint(lambda request: too_long if request["asked"] == "b" else "request") as (url, requests):
+        with pytest.raises(TurncueError, match=r"status 400: .* is too large"):
+            judge_at(url, concurrency=1).choose(questions.INTENT, ["a", "b"])
+        assert [(request["temperature"], request["max_tokens"]) for request in requests] == [(0, 4096)] * 2
+
+
 def test_a_rewrite_is_kept_only_if_it_has_the_same_turns(judge_at):
     def answer(request):
         dialogue = request["asked"]

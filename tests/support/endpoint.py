@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 @contextmanager
 def chat_endpoint(answer):
-    """Yields its URL and the requests so far. `answer` takes a request, and gives text or an HTTP status."""
+    """Yields its URL and the requests so far. `answer` takes a request, and gives text, a status or an error."""
     requests = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -17,9 +17,13 @@ def chat_endpoint(answer):
             request |= {"key": self.headers["Authorization"], "asked": json.loads(request["messages"][-1]["content"])}
             requests.append(request)
             said = answer(request)
-            self.send_response(said if isinstance(said, int) else 200)
+            if isinstance(said, dict):
+                status, reply = 400, {"error": said}
+            else:
+                status, reply = said if isinstance(said, int) else 200, {"choices": [{"message": {"content": said}}]}
+            self.send_response(status)
             self.end_headers()
-            self.wfile.write(json.dumps({"choices": [{"message": {"content": said}}]}).encode())
+            self.wfile.write(json.dumps(reply).encode())
 
         def log_message(self, *_):
             pass
