@@ -1,4 +1,4 @@
-"""What a stage is, and how one whose inputs have not changed is skipped."""
+"""What a stage is, and how one whose inputs and code have not changed is skipped."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ from filelock import FileLock
 from pydantic_core import to_jsonable_python
 
 from turncue_flows.recipe import OfKind
+from turncue_flows.stages.code import code_digest
 
 if TYPE_CHECKING:
     from turncue_flows.run import Run
@@ -45,7 +46,7 @@ class Context(Generic[OfKind]):
 class Stage(Generic[OfKind]):
     name: str
     needs: tuple[str, ...]
-    settings: Callable[["Run[OfKind]"], Any]  # everything else that its output depends on
+    settings: Callable[["Run[OfKind]"], Any]  # all that its output depends on, besides those and its code
     work: Callable[[Context[OfKind]], Summary]
     describe: Callable[[Summary], str]
     applies: Callable[["Run[OfKind]"], bool] = lambda _: True
@@ -54,7 +55,8 @@ class Stage(Generic[OfKind]):
     def ensure(self, run: "Run[OfKind]", earlier: Mapping[str, Result]) -> Result:
         """The folder is named after the inputs, so unfinished work is found again, and finished work is kept."""
         inputs = {name: earlier[name] for name in self.needs if name in earlier}
-        mark = fingerprint([version("turncue"), self.settings(run), {name: done.key for name, done in inputs.items()}])
+        keys = {name: done.key for name, done in inputs.items()}
+        mark = fingerprint([version("turncue"), code_digest(self.work, type(run)), self.settings(run), keys])
         folder = run.workdir.stages / f"{self.name}-{mark}"
         folder.mkdir(parents=True, exist_ok=True)
         record = folder / RECORD

@@ -1,5 +1,6 @@
 """The three stages that train: the encoder, stage one (align) and stage two (train)."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -31,21 +32,35 @@ def _require_transcripts(run: "Run") -> None:
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
 
 
-def _fit(context: Context) -> Summary:
-    run = context.run
-    if context.name != "train" and ALIGN.applies(run):
-        _require_transcripts(run)
-    device = run.device()
-    from turncue.training import setups
+def _fit(context: Context, setup: Callable[..., Any], examples_from: str) -> Summary:
+    device = context.run.device()
     from turncue_flows.trainer import fit
 
-    examples = context.inputs["scenes" if context.name == "encoder" else "features"].folder
-    setup: Any = {"encoder": setups.distillation, "align": setups.alignment, "train": setups.state_prediction}[
-        context.name
-    ]
-    schedule, lineage = getattr(run.recipe, context.name), lineage_of(context)
+    examples, lineage = context.inputs[examples_from].folder, lineage_of(context)
+    schedule = getattr(context.run.recipe, context.name)
     task = Task(partial(setup, lineage, examples, schedule), [examples, *lineage.files], context.folder / TRAINED)
     return fit(context, task, schedule, device)
+
+
+def _encoder(context: Context) -> Summary:
+    if context.run.recipe.align:
+        _require_transcripts(context.run)
+    from turncue.training.setups import distillation
+
+    return _fit(context, distillation, "scenes")
+
+
+def _align(context: Context) -> Summary:
+    _require_transcripts(context.run)
+    from turncue.training.setups import alignment
+
+    return _fit(context, alignment, "features")
+
+
+def _train(context: Context) -> Summary:
+    from turncue.training.setups import state_prediction
+
+    return _fit(context, state_prediction, "features")
 
 
 def common_settings(run: "Run[Any]") -> list[Any]:
@@ -62,7 +77,7 @@ ENCODER = Stage(
     "encoder",
     needs=("scenes",),
     settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, common_settings(run)],
-    work=_fit,
+    work=_encoder,
     describe=describe_training,
     applies=lambda run: not run.recipe.start_from,
 )
@@ -70,7 +85,7 @@ ALIGN = Stage(
     "align",
     needs=("features",),
     settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), common_settings(run)],
-    work=_fit,
+    work=_align,
     describe=describe_training,
     applies=lambda run: not run.recipe.start_from and run.recipe.align is not None,
 )
@@ -78,6 +93,6 @@ TRAIN = Stage(
     "train",
     needs=("features", "align"),
     settings=lambda run: [run.recipe.train, run.recipe.model, common_settings(run)],
-    work=_fit,
+    work=_train,
     describe=describe_training,
 )
