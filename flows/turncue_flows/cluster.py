@@ -1,16 +1,18 @@
 """Connects to Ray: the cluster in RAY_ADDRESS, or else an embedded one that stays on this machine."""
 
+import io
 import logging
 import os
 import secrets
 import signal
+import site
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache
 from itertools import cycle
 from pathlib import Path
@@ -55,9 +57,12 @@ def embedded_head(log: Path, dashboard_port: int | None = None, cpus: int = 0) -
     scratch, port = Path(tempfile.mkdtemp(prefix="turncue-")), free_port()
     # Without this file in its home, Ray's head asks cloud metadata addresses where it is, usage reports or not.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    # The workers still need what is in the user's own home.
+    (scratch / ".aws").symlink_to(Path.home() / ".aws")
     caches = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     environment = {"XDG_CACHE_HOME": str(caches), "HF_HOME": str(caches / "huggingface"), **os.environ} | {
         "HOME": str(scratch),
+        "PYTHONUSERBASE": site.getuserbase(),
         "TMPDIR": str(scratch),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -119,12 +124,35 @@ def connected(log: Path, cpus: int = 0) -> Iterator[None]:
         yield
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk this would print a traceback for each message. The run's own error names the cause."""
+
+
 def send_logs_to(log: Path) -> None:
     """Ray's libraries each set up printing when imported, so call this after importing one."""
     log.parent.mkdir(parents=True, exist_ok=True)
     for name in ("ray", "ray.data", "ray.train", "ray.serve"):
         logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [logging.FileHandler(log, delay=True)], False
+        logger.handlers, logger.propagate = [_LogFile(log, delay=True)], False
+
+
+@contextmanager
+def notices_logged() -> Iterator[None]:
+    """Ray prints a page on standard output for each worker that dies, whatever its logging settings."""
+    try:
+        with redirect_stdout(notices := io.StringIO()):
+            yield
+    finally:
+        if notices.getvalue():
+            logging.getLogger("ray").error(notices.getvalue())
+
+
+def unexpected(summary: str, details: str, log: Path) -> TurncueError:
+    """A worker's failure as one line. The rest goes to `log`."""
+    with log.open("a") as file:
+        print(details, file=file)
+    return TurncueError(f"{' '.join(summary.split())} (see {log})")
 
 
 def parallelism() -> int:

@@ -1,6 +1,8 @@
 """The workdir's copy in S3, through which machines that share no disk see each other's files."""
 
 import os
+import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -66,6 +68,13 @@ class Mirror:
         if uri := self.uri_of(folder):
             present = {folder / name for name in (*s3.listing(uri), but)}
             self.push(*(file for file in _files(folder) if file not in present))
+
+    def remove(self, folder: Path) -> None:
+        """For scratch files, so what cannot be removed is left to pruning."""
+        shutil.rmtree(folder, ignore_errors=True)
+        if uri := self.uri_of(folder):
+            with suppress(TurncueError):
+                s3.delete(uri, s3.listing(uri))
 
     def glob(self, folder: Path, pattern: str) -> list[Path]:
         """The files of a finished stage, without fetching them."""
