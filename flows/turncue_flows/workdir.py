@@ -19,10 +19,16 @@ class Workdir:
         return cls(root)
 
     def create(self) -> None:
-        if not self.root.exists():
-            self.root.mkdir(parents=True)
+        if self.root.exists():
+            return
+        self.root.mkdir(parents=True)
+        try:
             # It holds callers' audio, which must not end up in a repository by accident.
             (self.root / ".gitignore").write_text("*\n")
+        except OSError:
+            (self.root / ".gitignore").unlink(missing_ok=True)
+            self.root.rmdir()
+            raise
 
     @property
     def stages(self) -> Path:

@@ -9,6 +9,7 @@ import typer
 from turncue.errors import ModelFailure, TurncueError
 from turncue_flows import console
 from turncue_flows.cli import benchmarking, detecting, evaluating, operating, tape, training
+from turncue_flows.full_disk import full_disk_line, says_disk_is_full
 from turncue_flows.privacy import stop_usage_reports
 
 app = typer.Typer(
@@ -37,6 +38,9 @@ def main() -> None:
         signal.signal(number, signal.default_int_handler)
     try:
         app()
-    except (TurncueError, ModelFailure, OSError) as error:
-        console.say(f"turncue: {error}")
+    except Exception as error:
+        line = full_disk_line(error)
+        if not (line or isinstance(error, TurncueError | ModelFailure | OSError) or says_disk_is_full(error)):
+            raise
+        console.say(f"turncue: {line or error}")
         sys.exit(1)
