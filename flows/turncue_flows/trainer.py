@@ -3,14 +3,13 @@
 import json
 import math
 import os
-import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import ray.train
 import torch
@@ -23,6 +22,7 @@ from turncue.training.config import ComputeConfig, Schedule
 from turncue.training.loop import Loop
 from turncue_flows import cluster, console, registry, s3
 from turncue_flows.deepspeed_engine import DeepSpeedEngine
+from turncue_flows.full_disk import says_disk_is_full
 from turncue_flows.mirror import Mirror
 from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.rendezvous import torch_config
@@ -30,7 +30,7 @@ from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Summary, write_json
 from turncue_flows.tracking import CURVE, Curve
 
-_OUTCOME, _BEST = "outcome.json", "best.json"
+_OUTCOME, _BEST, _CHECKPOINTS = "outcome.json", "best.json", "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -43,27 +43,37 @@ class _Job:
     device: Device
     seed: int
 
+    @property
+    def weights(self) -> Path:
+        assert self.task.writes
+        return self.task.writes
+
 
 def _work(config: dict[str, _Job]) -> None:
+    """No error is caught here. Ray Train must see it to stop the other workers, which would wait for this one."""
     job, context = config["job"], ray.train.get_context()
-    is_first, outcome = context.get_world_rank() == 0, job.folder / _OUTCOME
+    is_first = context.get_world_rank() == 0
     stop_usage_reports()
     torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // context.get_local_world_size()))
     job.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(job.folder / "fetching.partial"):
         job.mirror.pull(*job.task.reads)
-        job.mirror.pull_longer(job.folder / CURVE)
-        if job.schedule.patience and job.task.writes:
-            job.mirror.pull(job.folder / _BEST, job.task.writes)
-    torch.manual_seed(job.seed)
-    try:
-        summary = _train(job, is_first)
-    except (TurncueError, FloatingPointError) as error:
-        # Every worker meets these alike, and would meet them again after a restart.
-        summary = {"error": str(error)}
     if is_first:
-        write_json(outcome, summary)
-        job.mirror.push(*(file for file in (job.task.writes, job.folder / CURVE, outcome) if file and file.exists()))
+        job.mirror.pull_longer(job.folder / CURVE)
+        if job.schedule.patience:
+            job.mirror.pull(job.folder / _BEST, job.weights)
+    torch.manual_seed(job.seed)
+    summary = _train(job, is_first)
+    if is_first:
+        write_json(job.folder / _OUTCOME, summary)
+        job.mirror.push(job.weights, job.folder / CURVE, job.folder / _OUTCOME)
+
+
+def _continued(curve: Path) -> TextIO:
+    """A full disk may have left half a line at its end."""
+    if curve.exists():
+        os.truncate(curve, curve.read_bytes().rfind(b"\n") + 1)
+    return curve.open("a", buffering=1)
 
 
 def _train(job: _Job, is_first: bool) -> Summary:
@@ -71,7 +81,7 @@ def _train(job: _Job, is_first: bool) -> Summary:
     objective, train, dev = job.task.work()
     engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
     loop, best = Loop(job.schedule, train, dev, job.seed), _Best(job, engine)
-    with (job.folder / CURVE if is_first else Path(os.devnull)).open("a", buffering=1) as curve:
+    with _continued(job.folder / CURVE) if is_first else Path(os.devnull).open("w") as curve:
 
         def note(point: dict[str, float]) -> None:
             print(json.dumps(point), file=curve)
@@ -96,16 +106,18 @@ class _Best:
 
     def __init__(self, job: _Job, engine: DeepSpeedEngine) -> None:
         self._job, self._engine, self._record = job, engine, job.folder / _BEST
-        is_resumed = job.schedule.patience and self._record.exists()
-        self.step, self.scores = json.loads(self._record.read_text("utf-8")) if is_resumed else (0, {})
+        is_resumed = engine.rank == 0 and job.schedule.patience and self._record.exists()
+        # The first worker's record is ahead of the others' if its upload failed.
+        kept = [json.loads(self._record.read_text("utf-8")) if is_resumed else (0, {})]
+        torch.distributed.broadcast_object_list(kept)
+        self.step, self.scores = kept[0]
 
     def is_beaten_by(self, scores: dict[str, float]) -> bool:
         is_lower = scores.get("dev_loss", math.inf) < self.scores.get("dev_loss", math.inf)
         return is_lower and self._engine.objective.may_be_best(scores)
 
     def keep(self, step: int, scores: dict[str, float]) -> None:
-        weights = self._job.task.writes
-        assert weights
+        weights = self._job.weights
         self.step, self.scores = step, scores
         self._engine.save_trained(partial := weights.with_suffix(".partial"))
         if self._engine.rank == 0:
@@ -114,51 +126,55 @@ class _Best:
 
     def stops(self, step: int, scores: dict[str, float]) -> bool:
         job = self._job
-        assert job.task.writes and job.schedule.patience
+        assert job.schedule.patience
         if self.is_beaten_by(scores):
             self.keep(step, scores)
             if self._engine.rank == 0:
-                job.mirror.push(job.task.writes)
+                job.mirror.push(job.weights)
                 job.mirror.push(self._record)
         return bool(self.step) and step - self.step >= job.schedule.patience * job.schedule.checkpoint_steps
 
 
 def fit(context: Context[Any], task: Task, schedule: Schedule, device: Device) -> Summary:
-    """Carries on from the stage's last checkpoint, if there is one."""
-    run, compute, checkpoints = context.run, context.run.recipe.compute, context.folder / "checkpoints"
+    """Carries on from the stage's last checkpoint, if there is one, and again after a worker has died."""
+    run, compute = context.run, context.run.recipe.compute
     cluster.send_logs_to(run.workdir.log)
     job = _Job(task, context.folder, run.mirror, schedule, compute, device, run.recipe.seed)
-    trainer = TorchTrainer(
+    # Ray Train's own retries would also repeat the errors that a restart cannot mend.
+    for restarts_left in reversed(range(compute.max_failures + 1)):
+        # Off the main thread, Ray Train leaves Ctrl-C to us.
+        _follow(context, finished := _in_background(_trainer(job).fit))
+        if not (error := finished.exception()):
+            break
+        for cause in getattr(error, "worker_failures", {}).values():
+            if isinstance(cause, TurncueError | FloatingPointError):
+                raise TurncueError(str(cause))
+        summary = f"{context.name} failed: {str(error).strip().splitlines()[-1]}"
+        failure = cluster.unexpected(summary, str(error), run.workdir.log)
+        if not restarts_left or says_disk_is_full(error):
+            raise failure from error
+    run.mirror.pull(context.folder / _OUTCOME)
+    run.mirror.remove(context.folder / _CHECKPOINTS)
+    return json.loads((context.folder / _OUTCOME).read_text("utf-8"))
+
+
+def _trainer(job: _Job) -> TorchTrainer:
+    device = job.device
+    return TorchTrainer(
         _work,
         train_loop_config={"job": job},
         torch_config=torch_config(device),
         scaling_config=ray.train.ScalingConfig(
-            num_workers=compute.workers,
+            num_workers=job.compute.workers,
             use_gpu=device.resource == "GPU",
             resources_per_worker={"CPU": 1} | ({device.resource: 1} if device.resource else {}),
         ),
         run_config=ray.train.RunConfig(
-            name=checkpoints.name,
-            **_storage(context.folder, run.mirror),
+            name=_CHECKPOINTS,
+            **_storage(job.folder, job.mirror),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
-            failure_config=ray.train.FailureConfig(max_failures=compute.max_failures),
         ),
     )
-    # Off the main thread, Ray Train leaves Ctrl-C to us.
-    _follow(context, finished := _in_background(trainer.fit))
-    if error := finished.exception():
-        with run.workdir.log.open("a") as log:
-            print(error, file=log)
-        raise TurncueError(f"{context.name} failed: {str(error).strip().splitlines()[-1]} (see {run.workdir.log})")
-    run.mirror.pull(context.folder / _OUTCOME)
-    outcome: Summary = json.loads((context.folder / _OUTCOME).read_text("utf-8"))
-    if "error" in outcome:
-        raise TurncueError(outcome["error"])
-    shutil.rmtree(checkpoints, ignore_errors=True)
-    if uri := run.mirror.uri_of(checkpoints):
-        with suppress(TurncueError):
-            s3.delete(uri, s3.listing(uri))
-    return outcome
 
 
 def _storage(folder: Path, mirror: Mirror) -> dict[str, Any]:
@@ -175,7 +191,7 @@ def _storage(folder: Path, mirror: Mirror) -> dict[str, Any]:
 def _follow(context: Context[Any], finished: Future[Any]) -> None:
     """Training goes on while MLflow is away, and its curve is logged later."""
     run, curve, warned = context.run, Curve(context.name, context.folder), False
-    with console.progress(context.name) as advance:
+    with console.progress(context.name) as advance, cluster.notices_logged():
         while not finished.done():
             wait([finished], timeout=2)
             try:

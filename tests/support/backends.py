@@ -5,7 +5,10 @@ import os
 import shutil
 import socket
 import subprocess
-from contextlib import ExitStack, contextmanager, suppress
+import threading
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import boto3
 import httpx
@@ -86,6 +89,41 @@ def s3_server(folder, host):
     server = Server(command, folder / "log", takes_files, cwd=folder)
     server.env, server.client = KEYS | {"AWS_ENDPOINT_URL": url}, client
     return server
+
+
+@contextmanager
+def refusing_proxy(url, refuses):
+    """Yields a URL that leads to `url`, except for the requests that `refuses(method, path)`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if refuses(self.command, self.path):
+                return self.send_error(403)
+            with closing(HTTPConnection(url.removeprefix("http://"))) as upstream:
+                upstream.request(self.command, self.path, body, dict(self.headers))
+                reply = upstream.getresponse()
+                content, headers = reply.read(), dict(reply.getheaders())
+            headers.pop("Transfer-Encoding", None)
+            self.send_response_only(reply.status)
+            for name, value in ({"Content-Length": len(content)} | headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(content)
+
+        do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
 
 
 def _postgres(folder):
