@@ -70,6 +70,7 @@ def test_editing_the_targets_reruns_training_but_not_ingest(changed_by):
     assert not {"ingest", "label", "version"} & changed
 
 
+@pytest.mark.slow
 def test_code_behind_the_run_and_a_page_beside_the_code_count(changed_by):
     changed = changed_by({"lhotse.py": other_numbers, "report.html": lambda page: page + "<hr>"})
     assert {"ingest", "evaluate"} <= changed
