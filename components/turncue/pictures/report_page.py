@@ -10,6 +10,7 @@ import jinja2
 import soundfile
 from matplotlib.figure import Figure
 
+from turncue.audio.envelope import Envelope
 from turncue.clock import SAMPLE_RATE, Samples, step_ends, to_samples
 from turncue.corpus.schema import Row
 from turncue.errors import TurncueError
@@ -18,7 +19,7 @@ from turncue.evaluation.mistakes import Mistake, mistakes_by_kind, worst_mistake
 from turncue.evaluation.traces import Trace, fingerprint, with_room_tone
 from turncue.evaluation.verdict import verdicts
 from turncue.evaluation.wording import MAIN, value_and_interval
-from turncue.pictures.plot import BLUE, GREEN, GREY, ORANGE, envelope
+from turncue.pictures.plot import BLUE, GREEN, GREY, ORANGE
 from turncue.streaming.policy import Eagerness, Policy
 
 _SYSTEMS = {
@@ -117,7 +118,9 @@ def _excerpt(mistake: Mistake, row: Row) -> dict[str, Any]:
 
 def _picture(mistake: Mistake, samples: Samples, first_s: float) -> str:
     figure = Figure(figsize=(4, 1.15), layout="constrained")
-    axis, (times, peaks) = figure.subplots(), envelope([samples[to_samples(first_s) :]], SAMPLE_RATE)
+    axis, envelope = figure.subplots(), Envelope(SAMPLE_RATE)
+    list(envelope.measuring([samples[to_samples(first_s) :]]))
+    times, peaks = envelope.levels()
     heights, steps = 0.5 * peaks / max(peaks.max(), 1e-4), step_ends(len(mistake.trace.beliefs[reports.MODEL]))
     axis.fill_between(first_s + times, 0.5 - heights, 0.5 + heights, color="#9aa6b5", linewidth=0, rasterized=True)
     axis.plot(steps, mistake.trace.p_end_at(reports.MODEL, steps), color=GREEN)
