@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, Request, Response, WebSocket
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
@@ -18,6 +18,7 @@ from turncue_flows.serving.conversations import Conversations
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Ask, Models
 from turncue_flows.serving.settings import ServerSettings
+from turncue_flows.serving.sockets import refuse
 from turncue_flows.serving.streams import Streams
 from turncue_flows.serving.uploads import Uploads
 
@@ -27,7 +28,7 @@ _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
     metrics, uploads = Metrics(settings.max_streams), Uploads()
-    models, conversations = Models(ask, settings, metrics), Conversations(ask, settings, metrics)
+    models, conversations = Models(ask, settings, metrics), Conversations(ask, settings)
 
     @asynccontextmanager
     async def loaded(_: FastAPI) -> AsyncIterator[None]:
@@ -61,7 +62,9 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
         check_access(request, settings)
         return await uploads.detect(request, models.champion)
 
-    async def explain(_: Request, error: Exception) -> Response:
+    async def explain(connection: Request | WebSocket, error: Exception) -> Response | None:
+        if isinstance(connection, WebSocket):
+            return await refuse(connection, error, metrics)
         if isinstance(error, protocol.Refusal):
             status, counter = error.status, metrics.refusals.labels(error.reason)
         elif isinstance(error, ModelFailure):
@@ -72,5 +75,5 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
         return JSONResponse(protocol.error_message(error), status, protocol.HEADERS.get(status))
 
     for kind in (protocol.Refusal, ModelFailure, TurncueError, ValidationError, HTTPException):
-        app.add_exception_handler(kind, explain)
+        app.exception_handler(kind)(explain)
     return app

@@ -4,11 +4,11 @@ Nothing here waits. Its streams are touched only between steps, when the batcher
 """
 
 import asyncio
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -19,8 +19,10 @@ from turncue_flows.serving import protocol
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Casting, Model
+from turncue_flows.serving.sockets import Session
 
 _MESSAGES_PER_TICK = 64
+_LAST_WORDS_S = 10
 
 
 @cache
@@ -38,12 +40,15 @@ class Listener:
     failed: bool = False
 
 
-class Call:
+class Call(Session):
     def __init__(
         self,
         casting: Casting,
         options: protocol.StreamOptions,
+        idle_s: float,
         metrics: Metrics,
+        *,
+        wake: Callable[["Call"], None],
         on_end: Callable[["Call"], None],
     ) -> None:
         settings = options.model_dump(exclude={"capture"})
@@ -52,31 +57,27 @@ class Call:
         ]
         self.trial, self.answering = casting.trial, self.listeners[0]
         self.recorder: Recorder | None = None
-        self.outbox: asyncio.Queue[dict[str, Any] | int] = asyncio.Queue()  # a number closes the socket with that code
-        self.backlog_bytes = 0
         self._inbox: deque[bytes | str] = deque()
-        self._metrics, self._on_end = metrics, on_end
-        self._ending = self._ended = False
-        self.outbox.put_nowait({"type": "ready", "model": self.answering.model.name})
+        self._idle_s, self._metrics, self._wake, self._on_end = idle_s, metrics, wake, on_end
+        self._ended = False
+        super().__init__(self.answering.model.name)
 
     @property
     def is_busy(self) -> bool:
-        return not self._ended and (self._ending or bool(self._inbox or self.answering.stream.waiting_steps))
+        return not self._ended and (self.is_ending or bool(self._inbox or self.answering.stream.waiting_steps))
 
     def take(self, message: bytes | str) -> None:
-        if not self._ending:
-            self._inbox.append(message)
-            self.backlog_bytes += len(message)
+        self._inbox.append(message)
+        self.backlog_bytes += len(message)
+        self._wake(self)
 
     def end(self, code: int, reason: str | None = None) -> None:
         """Drops whatever has not run yet."""
-        if self._ending:
-            return
-        self._ending = True
+        if code == protocol.CLIENT_FAULT and not self.is_ending:
+            self._metrics.client_errors.labels(self.answering.model.name).inc()
+        super().end(code, reason)
         self._inbox.clear()
-        if reason:
-            self._say_error(reason, is_clients=code == protocol.CLIENT_FAULT)
-        self.outbox.put_nowait(code)
+        self._wake(self)
 
     def prepare(self) -> list[Listener]:
         """Applies messages in their order until a step is ready, and returns those who are to take it."""
@@ -88,16 +89,17 @@ class Call:
             try:
                 self._hear(message) if isinstance(message, bytes) else self._obey(message)
             except (TurncueError, ValidationError) as error:
-                self._say_error(error, is_clients=True)
-        if self._ending and not self._ended:
+                self._metrics.client_errors.labels(self.answering.model.name).inc()
+                self.say(protocol.error_message(error))
+        if self.is_ending and not self._ended:
             self._ended = True
             for listener in self.listeners:
                 listener.stream.abandon()
             self._on_end(self)
-        return [one for one in self.listeners if not one.failed] if stream.waiting_steps and not self._ending else []
+        return [one for one in self.listeners if stream.waiting_steps and not (one.failed or self.is_ending)]
 
     def deliver(self, listener: Listener, outputs: list[Event | Frame]) -> None:
-        answers, model = listener is self.answering and not self._ending, listener.model.name
+        answers, model = listener is self.answering and not self.is_ending, listener.model.name
         for output in outputs:
             if isinstance(output, Event):
                 was_cut_off = listener.signs.hear(output)
@@ -105,7 +107,7 @@ class Call:
                     self._metrics.count_event(model, output)
                     self._metrics.cutoffs.labels(model).inc(was_cut_off)
             if answers:
-                self._say(output.to_dict())
+                self.say(output.to_dict())
 
     def fail(self, listener: Listener) -> None:
         listener.failed = True
@@ -138,16 +140,15 @@ class Call:
                 for listener in self.listeners:
                     listener.stream.update(**command.model_dump(exclude={"type"}, exclude_none=True))
             case protocol.Mark():
-                self._say(command.model_dump())
+                self.say(command.model_dump())
             case protocol.Close():
                 self.deliver(self.answering, self.answering.stream.close())
                 self.end(protocol.DONE)
 
-    def _say(self, message: dict[str, Any]) -> None:
-        self.outbox.put_nowait(message)
-        if self.outbox.qsize() > protocol.MAX_UNREAD:
-            self.end(protocol.CLIENT_FAULT, f"{protocol.MAX_UNREAD:,} messages from the server are unread")
-
-    def _say_error(self, error: Exception | str, is_clients: bool) -> None:
-        self._metrics.client_errors.labels(self.answering.model.name).inc(is_clients)
-        self._say(protocol.error_message(error))
+    async def _watch(self) -> None:
+        """Ends an idle call, and gives up on a client that will not read its last messages."""
+        while not self._ended:
+            if (left_s := self._heard_at + self._idle_s - time.monotonic()) <= 0 and not self.is_busy:
+                self.end(protocol.CLIENT_FAULT, f"nothing was sent for {self._idle_s:g} s")
+            await asyncio.sleep(min(max(left_s, 0.1), _LAST_WORDS_S))
+        await asyncio.sleep(_LAST_WORDS_S)
