@@ -1,4 +1,4 @@
-"""Who has the floor, from the detector's events and a recogniser's transcripts, which come in any order."""
+"""Who has the floor, from the detector's events and an STT service's transcripts, which come in any order."""
 
 import asyncio
 import logging
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
-from turncue.integrations.listening import Listener, Source
+from turncue.integrations.call_audio import CallAudio, Source
 from turncue.streaming.events import Event
 from turncue.streaming.policy import Eagerness
 
@@ -28,7 +28,7 @@ Move = Literal[
 class Transcript(NamedTuple):
     text: str
     is_final: bool
-    is_last: bool = False  # the recogniser says that nothing more is coming
+    is_last: bool = False  # the STT service says that nothing more is coming
 
 
 class Floor:
@@ -39,9 +39,9 @@ class Floor:
         eagerness: Eagerness,
         transcript_timeout_s: float,
     ) -> None:
-        self.recogniser_delay_s = 0.0  # from the end of speech to its last transcript, if known
+        self.stt_delay_s = 0.0  # from the end of speech to its last transcript, if known
         self._inbox: asyncio.Queue[Event | Transcript | None] = asyncio.Queue()
-        self.listener = Listener(source, eagerness, self._inbox.put_nowait)
+        self.audio = CallAudio(source, eagerness, self._inbox.put_nowait)
         self._act, self._timeout_s = act, transcript_timeout_s
         self._running: asyncio.Task[None] | None = None
         self._is_open = False
@@ -60,14 +60,14 @@ class Floor:
         self._running = self._running or asyncio.create_task(self._run())
 
     async def close(self) -> None:
-        await self.listener.close()
+        await self.audio.close()
         if running := self._running:
             self._running = None
             running.cancel()
             await asyncio.wait([running])
 
     def agent_speaks(self, speaks: bool) -> None:
-        self.listener.playback = speaks
+        self.audio.playback = speaks
         self._inbox.put_nowait(None)
 
     def transcribed(self, transcript: Transcript) -> None:
@@ -122,7 +122,7 @@ class Floor:
     async def _on_transcript(self, transcript: Transcript) -> None:
         text = transcript.text.strip()
         if not self._is_open and not self.is_users:
-            if self.listener.playback or time.monotonic() - self._dismissed_at < _STRAGGLER_S:
+            if self.audio.playback or time.monotonic() - self._dismissed_at < _STRAGGLER_S:
                 await self._act("forget", "")
                 return
             if not (text and transcript.is_final):
@@ -133,19 +133,19 @@ class Floor:
         self._interim, self._is_last = "" if transcript.is_final else text, transcript.is_last
         if transcript.is_final and text:
             self._finals.append(text)
-            self._final_at = self.listener.seconds
+            self._final_at = self.audio.seconds
         if self.is_users and text:
             await self._act("caption", self._text)
 
     async def _review(self) -> None:
-        if self._is_open and not self.listener.playback:
+        if self._is_open and not self.audio.playback:
             await self._give_to_user()
         if self._spoke_until is None or self._draft != self._text:
             await self._drop_draft()
         if not self.is_users or self._spoke_until is None:
             return
         has_words = bool(self._finals) and not self._interim and self._final_at >= self._spoke_until - _END_SLACK_S
-        has_words &= self._is_last or self.listener.seconds >= self._spoke_until + self.recogniser_delay_s
+        has_words &= self._is_last or self.audio.seconds >= self._spoke_until + self.stt_delay_s
         if self._deadline is not None and not self._is_open and (has_words or time.monotonic() >= self._deadline):
             text = self._text
             self._clear()

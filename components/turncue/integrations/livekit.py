@@ -13,8 +13,8 @@ from livekit import rtc
 from livekit.agents import Agent, AgentStateChangedEvent, LanguageCode, ModelSettings, stt
 
 from turncue.errors import TurncueError
+from turncue.integrations.call_audio import Source
 from turncue.integrations.floor import Floor, Move, Transcript
-from turncue.integrations.listening import Source
 from turncue.streaming.policy import Eagerness
 
 _Kind = stt.SpeechEventType
@@ -81,7 +81,7 @@ class TurncueAgent(Agent):
 
         async def overheard() -> AsyncIterator[rtc.AudioFrame]:
             async for frame in audio:
-                floor.listener.hear(bytes(frame.data), frame.sample_rate, frame.num_channels)
+                floor.audio.hear(bytes(frame.data), frame.sample_rate, frame.num_channels)
                 yield frame
 
         async def recognise() -> None:

@@ -8,8 +8,8 @@ from pipecat.turns.user_start import BaseUserTurnStartStrategy
 from pipecat.turns.user_stop import BaseUserTurnStopStrategy
 from pipecat.turns.user_turn_strategies import UserTurnStrategies
 
+from turncue.integrations.call_audio import CallAudio, Source
 from turncue.integrations.floor import Floor, Move, Transcript
-from turncue.integrations.listening import Listener, Source
 from turncue.streaming.events import CLOSERS, Event
 from turncue.streaming.policy import Eagerness
 
@@ -58,7 +58,7 @@ class _Strategy(BaseUserTurnStopStrategy):
     async def process_frame(self, frame: frames.Frame) -> None:
         match frame:
             case frames.InputAudioRawFrame():
-                self._floor.listener.hear(frame.audio, frame.sample_rate, frame.num_channels)
+                self._floor.audio.hear(frame.audio, frame.sample_rate, frame.num_channels)
             case frames.BotStartedSpeakingFrame() | frames.BotStoppedSpeakingFrame():
                 self._floor.agent_speaks(isinstance(frame, frames.BotStartedSpeakingFrame))
             case frames.TranscriptionFrame():
@@ -66,7 +66,7 @@ class _Strategy(BaseUserTurnStopStrategy):
             case frames.InterimTranscriptionFrame():
                 self._floor.transcribed(Transcript(frame.text, False))
             case frames.STTMetadataFrame():
-                self._floor.recogniser_delay_s = frame.ttfs_p99_latency
+                self._floor.stt_delay_s = frame.ttfs_p99_latency
 
     async def _act(self, move: Move, text: str) -> None:
         match move:
@@ -91,19 +91,19 @@ class TurncueAnalyzer(BaseTurnAnalyzer):
 
     def __init__(self, source: Source = None, *, eagerness: Eagerness = "medium") -> None:
         super().__init__()
-        self._listener = Listener(source, eagerness, self._on_event)
+        self._audio = CallAudio(source, eagerness, self._on_event)
         self._has_ended = self._is_news = False
 
     @property
     def speech_triggered(self) -> bool:
-        return self._listener.turn_is_open
+        return self._audio.turn_is_open
 
     @property
     def params(self) -> BaseTurnParams:
         return BaseTurnParams()
 
     def append_audio(self, buffer: bytes, is_speech: bool) -> EndOfTurnState:
-        self._listener.hear(buffer, self.sample_rate)
+        self._audio.hear(buffer, self.sample_rate)
         is_news, self._is_news = self._is_news, False
         return EndOfTurnState.COMPLETE if is_news else EndOfTurnState.INCOMPLETE
 
@@ -114,7 +114,7 @@ class TurncueAnalyzer(BaseTurnAnalyzer):
         self._has_ended = self._is_news = False
 
     async def cleanup(self) -> None:
-        await self._listener.close()
+        await self._audio.close()
 
     def _on_event(self, event: Event) -> None:
         self._has_ended = self._is_news = event.type in CLOSERS

@@ -13,7 +13,7 @@ from twilio.request_validator import RequestValidator
 from turncue.audio.pcm import decode_chunk, to_mulaw
 from turncue.clock import Samples
 from turncue.errors import TurncueError
-from turncue.integrations.listening import Listener, Source
+from turncue.integrations.call_audio import CallAudio, Source
 from turncue.streaming.events import Event
 from turncue.streaming.policy import Eagerness
 
@@ -41,14 +41,14 @@ class TwilioCall:
         self.start: dict[str, Any] = {}  # Twilio's own, with callSid and customParameters
         self.digits = ""
         self._inbox: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._listener, self._on_audio = Listener(source, eagerness, self._inbox.put_nowait), on_audio
+        self._audio, self._on_audio = CallAudio(source, eagerness, self._inbox.put_nowait), on_audio
         self._send: Callable[[str], Awaitable[Any]] | None = None
         self._started, self._marks = asyncio.Event(), 0
         self._unplayed: set[str] = set()
 
     @property
     def is_speaking(self) -> bool:
-        return self._listener.playback
+        return self._audio.playback
 
     async def events(
         self, messages: AsyncIterable[str | bytes], send: Callable[[str], Awaitable[Any]]
@@ -65,7 +65,7 @@ class TwilioCall:
             await reading
         finally:
             reading.cancel()
-            await self._listener.close()
+            await self._audio.close()
 
     async def say(self, audio: bytes | Samples) -> None:
         """Queues mu-law bytes, or float samples, at 8 kHz."""
@@ -73,13 +73,13 @@ class TwilioCall:
         payload = to_mulaw(audio).tobytes() if isinstance(audio, np.ndarray) else audio
         self._marks += 1
         self._unplayed.add(name := f"turncue-{self._marks}")
-        self._listener.playback = True
+        self._audio.playback = True
         await self._tell("media", media={"payload": base64.b64encode(payload).decode()})
         await self._tell("mark", mark={"name": name})
 
     async def clear(self) -> None:
         self._unplayed.clear()
-        self._listener.playback = False
+        self._audio.playback = False
         await self._tell("clear")
 
     async def _tell(self, event: str, **fields: Any) -> None:
@@ -94,12 +94,12 @@ class TwilioCall:
                     self._started.set()
                 case {"event": "media", "media": media} if media.get("track", "inbound") == "inbound":
                     samples, _ = decode_chunk(base64.b64decode(media["payload"]), "mulaw", b"")
-                    self._listener.hear(samples, SAMPLE_RATE)
+                    self._audio.hear(samples, SAMPLE_RATE)
                     if self._on_audio:
                         self._on_audio(samples)
                 case {"event": "mark", "mark": {"name": name}}:
                     self._unplayed.discard(name)
-                    self._listener.playback = bool(self._unplayed)
+                    self._audio.playback = bool(self._unplayed)
                 case {"event": "dtmf", "dtmf": {"digit": digit}}:
                     self.digits += digit
                 case {"event": "stop"}:

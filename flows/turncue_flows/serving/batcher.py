@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from turncue.clock import STEP_S
-from turncue_flows.serving.call import Call, Listener
+from turncue_flows.serving.call import Call, ModelRun
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Model
 
@@ -15,7 +15,7 @@ _TICK_S = 0.01  # live streams gather for this long, since a step has a fixed co
 
 
 class Batcher:
-    def __init__(self, metrics: Metrics, on_failure: Callable[[Listener], None]) -> None:
+    def __init__(self, metrics: Metrics, on_failure: Callable[[ModelRun], None]) -> None:
         self._metrics, self._on_failure = metrics, on_failure
         self._woken: set[Call] = set()
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="inference")
@@ -30,28 +30,28 @@ class Batcher:
         """A call takes one step in each, so that a backlog does not hold up live calls."""
         while self._woken:
             calls, self._woken, started = self._woken, set(), time.perf_counter()
-            batches: dict[Model, list[Listener]] = {}
+            batches: dict[Model, list[ModelRun]] = {}
             for call in calls:
-                for listener in call.prepare():
-                    batches.setdefault(listener.model, []).append(listener)
-            for model, listeners in batches.items():
-                await self._step(model, listeners)
+                for run in call.prepare():
+                    batches.setdefault(run.model, []).append(run)
+            for model, runs in batches.items():
+                await self._step(model, runs)
             self._woken |= (behind := {call for call in calls if call.is_busy})
             await asyncio.sleep(0 if behind else started + _TICK_S - time.perf_counter())
 
-    async def _step(self, model: Model, listeners: list[Listener]) -> None:
-        streams, started = [listener.stream for listener in listeners], time.perf_counter()
+    async def _step(self, model: Model, runs: list[ModelRun]) -> None:
+        streams, started = [run.stream for run in runs], time.perf_counter()
         try:
             outputs = await asyncio.wrap_future(self._thread.submit(model.detector.advance, streams, 1))
         except Exception:
             logging.getLogger("ray.serve").exception("%s failed", model.name)
-            for listener in listeners:
-                self._on_failure(listener)
+            for run in runs:
+                self._on_failure(run)
             return
         seconds = time.perf_counter() - started
         self._metrics.step.labels(model.name).observe(seconds)
-        self._metrics.audio.labels(model.name).inc(len(listeners) * STEP_S)
-        for listener, output in zip(listeners, outputs, strict=True):
-            listener.signs.stepped(seconds)
+        self._metrics.audio.labels(model.name).inc(len(runs) * STEP_S)
+        for run, output in zip(runs, outputs, strict=True):
+            run.proxy_metrics.stepped(seconds)
             if output:
-                listener.call.deliver(listener, output)
+                run.call.deliver(run, output)

@@ -18,7 +18,7 @@ from turncue.canary.signs import CallSigns
 from turncue_flows.serving import protocol
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.metrics import Metrics
-from turncue_flows.serving.models import Casting, Model
+from turncue_flows.serving.models import Model, Routing
 from turncue_flows.serving.sockets import Session
 
 _MESSAGES_PER_TICK = 64
@@ -31,19 +31,21 @@ def _commands() -> TypeAdapter[protocol.Command]:
 
 
 @dataclass(eq=False)
-class Listener:
+class ModelRun:
+    """One model on one call: the one that answers, or its shadow."""
+
     call: "Call"
     model: Model
     role: Role
     stream: Stream
-    signs: CallSigns = field(default_factory=CallSigns)
+    proxy_metrics: CallSigns = field(default_factory=CallSigns)
     failed: bool = False
 
 
 class Call(Session):
     def __init__(
         self,
-        casting: Casting,
+        routing: Routing,
         options: protocol.StreamOptions,
         idle_s: float,
         metrics: Metrics,
@@ -52,10 +54,8 @@ class Call(Session):
         on_end: Callable[["Call"], None],
     ) -> None:
         settings = options.model_dump(exclude={"capture"})
-        self.listeners = [
-            Listener(self, model, role, model.detector.stream(**settings)) for model, role in casting.listeners
-        ]
-        self.trial, self.answering = casting.trial, self.listeners[0]
+        self.runs = [ModelRun(self, model, role, model.detector.stream(**settings)) for model, role in routing.models]
+        self.trial, self.answering = routing.trial, self.runs[0]
         self.recorder: Recorder | None = None
         self._inbox: deque[bytes | str] = deque()
         self._idle_s, self._metrics, self._wake, self._on_end = idle_s, metrics, wake, on_end
@@ -79,7 +79,7 @@ class Call(Session):
         self._inbox.clear()
         self._wake(self)
 
-    def prepare(self) -> list[Listener]:
+    def prepare(self) -> list[ModelRun]:
         """Applies messages in their order until a step is ready, and returns those who are to take it."""
         stream = self.answering.stream
         for _ in range(_MESSAGES_PER_TICK):
@@ -87,41 +87,41 @@ class Call(Session):
                 break
             self.backlog_bytes -= len(message := self._inbox.popleft())
             try:
-                self._hear(message) if isinstance(message, bytes) else self._obey(message)
+                self._apply_audio(message) if isinstance(message, bytes) else self._apply_command(message)
             except (TurncueError, ValidationError) as error:
                 self._metrics.client_errors.labels(self.answering.model.name).inc()
                 self.say(protocol.error_message(error))
         if self.is_ending and not self._ended:
             self._ended = True
-            for listener in self.listeners:
-                listener.stream.abandon()
+            for run in self.runs:
+                run.stream.abandon()
             self._on_end(self)
-        return [one for one in self.listeners if stream.waiting_steps and not (one.failed or self.is_ending)]
+        return [one for one in self.runs if stream.waiting_steps and not (one.failed or self.is_ending)]
 
-    def deliver(self, listener: Listener, outputs: list[Event | Frame]) -> None:
-        answers, model = listener is self.answering and not self.is_ending, listener.model.name
+    def deliver(self, run: ModelRun, outputs: list[Event | Frame]) -> None:
+        answers, model = run is self.answering and not self.is_ending, run.model.name
         for output in outputs:
             if isinstance(output, Event):
-                was_cut_off = listener.signs.hear(output)
+                was_cut_off = run.proxy_metrics.hear(output)
                 if answers:
                     self._metrics.count_event(model, output)
                     self._metrics.cutoffs.labels(model).inc(was_cut_off)
             if answers:
                 self.say(output.to_dict())
 
-    def fail(self, listener: Listener) -> None:
-        listener.failed = True
-        self._metrics.model_failures.labels(listener.model.name).inc()
-        if listener is self.answering:
+    def fail(self, run: ModelRun) -> None:
+        run.failed = True
+        self._metrics.model_failures.labels(run.model.name).inc()
+        if run is self.answering:
             self.end(protocol.SERVER_FAULT, "the model failed on this stream; connect again")
 
-    def _hear(self, audio: bytes) -> None:
+    def _apply_audio(self, audio: bytes) -> None:
         if len(audio) > protocol.MAX_MESSAGE_BYTES:
             raise TurncueError(f"a message may have {protocol.MAX_MESSAGE_BYTES // 2**20} MB of audio")
         samples, partial_sample = self.answering.stream.decode(audio)
-        for listener in self.listeners:
-            if not listener.failed:
-                listener.stream.keep(samples, partial_sample)
+        for run in self.runs:
+            if not run.failed:
+                run.stream.keep(samples, partial_sample)
         if self.recorder:
             try:
                 self.recorder.add(samples, self.answering.stream.playback)
@@ -129,16 +129,16 @@ class Call(Session):
                 self.recorder = None
                 self._metrics.capture_failures.inc()
 
-    def _obey(self, text: str) -> None:
+    def _apply_command(self, text: str) -> None:
         if len(text) > protocol.MAX_COMMAND_CHARACTERS:
             raise TurncueError("a text message is a short command; send audio as binary messages")
         match command := _commands().validate_json(text):
             case protocol.Playback():
-                for listener in self.listeners:
-                    listener.stream.playback = command.active
+                for run in self.runs:
+                    run.stream.playback = command.active
             case protocol.Update():
-                for listener in self.listeners:
-                    listener.stream.update(**command.model_dump(exclude={"type"}, exclude_none=True))
+                for run in self.runs:
+                    run.stream.update(**command.model_dump(exclude={"type"}, exclude_none=True))
             case protocol.Mark():
                 self.say(command.model_dump())
             case protocol.Close():

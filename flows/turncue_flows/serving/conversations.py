@@ -17,7 +17,7 @@ from turncue.audio.pcm import decode_chunk, encode_chunk
 from turncue.audio.resample import resampler_for
 from turncue.clock import SAMPLE_RATE, Samples
 from turncue_flows.serving import protocol
-from turncue_flows.serving.models import Ask, fetched
+from turncue_flows.serving.models import Ask, fetch_bundle
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.serving.sockets import Session, admit
 
@@ -28,8 +28,8 @@ log = logging.getLogger("ray.serve")
 _ANSWER_WITHIN_S = 2
 
 
-def _loaded(folder: str, settings: ServerSettings) -> "TapeModel":
-    """With its recogniser and its voice, so that the first caller does not wait for them."""
+def _load_tape_model(folder: str, settings: ServerSettings) -> "TapeModel":
+    """With its STT and TTS models, so that the first caller does not wait for them."""
     from turncue.tape.cognition import TapeModel
     from turncue.tape.conversation import Conversation
 
@@ -48,8 +48,8 @@ class Conversations:
         async with self._loading:
             asked = self._ask("tape_model")
             if (name := await (asyncio.wait_for(asked, _ANSWER_WITHIN_S) if self._name else asked)) != self._name:
-                files = await fetched(self._ask, name)
-                self._model = await asyncio.to_thread(_loaded, files.name, self._settings)
+                files = await fetch_bundle(self._ask, name)
+                self._model = await asyncio.to_thread(_load_tape_model, files.name, self._settings)
                 self._name, self._files = name, files
 
     async def serve(self, socket: WebSocket) -> None:

@@ -21,7 +21,7 @@ _REPLICA_GONE_S = 10
 _PIECE_BYTES = 3 * 2**20  # on a cluster, deployments may talk over gRPC, whose limit is 4 MB
 
 
-def _patiently(ref: str) -> Follower:
+def _wait_for_follower(ref: str) -> Follower:
     """A registry on another machine may be down, or not have its first model yet. Ray would soon give up for good."""
     while True:
         try:
@@ -37,11 +37,11 @@ class Coordinator:
     def __init__(self, settings: ServerSettings, environment: dict[str, str]) -> None:
         for name, value in environment.items():
             os.environ.setdefault(name, value)
-        self._follower = _patiently(settings.model)
+        self._follower = _wait_for_follower(settings.model)
         self._metrics: dict[str, tuple[float, list[Metric]]] = {}
         self._stopped = threading.Event()
         self._polling = self._every(_POLL_S, self._follower.poll)
-        self._tape = _patiently(settings.tape) if settings.tape else None
+        self._tape = _wait_for_follower(settings.tape) if settings.tape else None
         if self._tape:
             self._every(_POLL_S, self._tape.poll)
         if capture := settings.capture:

@@ -59,8 +59,8 @@ class Follower:
 
     def add(self, reports: Iterable[CallReport]) -> None:
         with self._lock:
-            for trial, role, signs, failed in reports:
-                getattr(self._evidence[trial.rollout, trial.step], role).add_call(signs, failed)
+            for trial, role, proxy_metrics, failed in reports:
+                getattr(self._evidence[trial.rollout, trial.step], role).add_call(proxy_metrics, failed)
 
     def poll(self) -> None:
         """While the registry is away nobody could stop a challenger, so the champion takes every new call."""

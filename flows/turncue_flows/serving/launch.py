@@ -42,18 +42,18 @@ def serving(
     if ingress == "auto":
         ingress = "direct" if is_own and settings.max_replicas == 1 else "proxy"
     _check_ingress(ingress, is_own, host, settings)
-    model, manifest = _examined(settings.model, workdir)
+    model, manifest = _inspect_model(settings.model, workdir)
     if isinstance(manifest, bundle.TapeManifest) and not settings.tape:
         settings = settings.model_copy(update={"model": bundle.BUNDLED, "tape": settings.model})
     elif not isinstance(manifest, bundle.DetectorManifest):
         raise TurncueError(f"{model}: is a tape model, and so is --tape")
-    elif settings.tape and not isinstance(_examined(settings.tape, workdir)[1], bundle.TapeManifest):
+    elif settings.tape and not isinstance(_inspect_model(settings.tape, workdir)[1], bundle.TapeManifest):
         raise TurncueError(f"{settings.tape}: is not a tape model")
     if settings.tape:
         require_extra("synth", "/v1/converse")
     if isinstance(manifest, bundle.HiThinkManifest) and "max_streams" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_streams": _HITHINK_STREAMS})
-    settings = _completed(settings, host, ingress)
+    settings = _resolve_settings(settings, host, ingress)
     _check_free(host, port)
     workdir.create()
     with ExitStack() as stack:
@@ -62,7 +62,9 @@ def serving(
             stack.callback(_withdraw, workdir, server)
         if ingress != "proxy":
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="turncue-"))
-            os.environ |= _direct(port) if ingress == "direct" else _haproxy(folder, settings.drain_s)
+            os.environ |= (
+                _direct_environment(port) if ingress == "direct" else _haproxy_environment(folder, settings.drain_s)
+            )
         os.environ.setdefault("RAY_worker_niceness", "0")  # by default Ray's workers give way to any other process
         stack.enter_context(cluster.connected(workdir.log, cpus=settings.max_replicas + 1))
         from ray import serve
@@ -98,7 +100,7 @@ def _check_ingress(ingress: Ingress, is_own: bool, host: str, settings: ServerSe
         raise TurncueError("with the direct ingress one replica holds the port; for more, use --ingress haproxy")
 
 
-def _completed(settings: ServerSettings, host: str, ingress: Ingress) -> ServerSettings:
+def _resolve_settings(settings: ServerSettings, host: str, ingress: Ingress) -> ServerSettings:
     """With what follows from where it runs, and with paths that mean the same in Ray's processes."""
     changes: dict[str, object] = {"anonymous": settings.anonymous or _is_loopback(host)}
     if ingress == "proxy" and "RAY_ADDRESS" not in os.environ and "max_streams" not in settings.model_fields_set:
@@ -122,7 +124,7 @@ def _is_loopback(host: str) -> bool:
         raise TurncueError(f"cannot listen on {host!r}: no such host") from None
 
 
-def _examined(ref: str, workdir: Workdir) -> tuple[str, bundle.Described]:
+def _inspect_model(ref: str, workdir: Workdir) -> tuple[str, bundle.Described]:
     """Its name and its manifest. Refuses a model that is missing or damaged before Ray starts."""
     if ref.startswith("models:"):
         entry = registry.find_version(registry.connect(workdir), ref)
@@ -138,7 +140,7 @@ def _check_free(host: str, port: int) -> None:
         raise TurncueError(f"cannot listen on {host}:{port}: {str(error.strerror).split(' (')[0].lower()}") from None
 
 
-def _direct(port: int) -> dict[str, str]:
+def _direct_environment(port: int) -> dict[str, str]:
     """The replica listens itself, on a range of one port, which its successor may take at once."""
     return {
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
@@ -149,7 +151,7 @@ def _direct(port: int) -> dict[str, str]:
     }
 
 
-def _haproxy(folder: str, drain_s: int) -> dict[str, str]:
+def _haproxy_environment(folder: str, drain_s: int) -> dict[str, str]:
     """Ray's defaults put an admin socket where every user can write to it."""
     own = {name: f"{folder}/{file}" for name, file in _HAPROXY_FILES.items()} | {"SERVER_STATE_BASE": folder}
     # A reload, which any change of replicas causes, would otherwise cut every call two minutes later.

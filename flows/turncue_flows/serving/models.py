@@ -40,12 +40,12 @@ class Model:
     files: tempfile.TemporaryDirectory[str]
 
 
-class Casting(NamedTuple):
+class Routing(NamedTuple):
     trial: Trial | None
-    listeners: list[tuple[Model, Role]]  # the first answers, and a second is its shadow
+    models: list[tuple[Model, Role]]  # the first answers, and a second is its shadow
 
 
-async def fetched(ask: Ask, name: str) -> tempfile.TemporaryDirectory[str]:
+async def fetch_bundle(ask: Ask, name: str) -> tempfile.TemporaryDirectory[str]:
     """A copy of the coordinator's bundle of that name."""
     files = tempfile.TemporaryDirectory(prefix="turncue-")
     for file_name in await ask("files", name):
@@ -73,14 +73,14 @@ class Models:
         await self._adopt(await self._ask("exchange", self._replica, [], []))
         self._following = asyncio.create_task(self._follow())
 
-    def cast(self) -> Casting:
+    def route(self) -> Routing:
         trial, champion = self._plan.trial, self.champion
         if not trial or trial.rollout in self._broken or time.monotonic() - self._planned_at > _PLAN_LASTS_S:
-            return Casting(None, [(champion, "champion")])
-        listeners: list[tuple[Model, Role]] = [(champion, "champion"), (self._loaded[trial.challenger], "challenger")]
+            return Routing(None, [(champion, "champion")])
+        models: list[tuple[Model, Role]] = [(champion, "champion"), (self._loaded[trial.challenger], "challenger")]
         if random.random() >= trial.share:
-            return Casting(trial, listeners[:1])
-        return Casting(trial, listeners[1:] if trial.step else listeners)
+            return Routing(trial, models[:1])
+        return Routing(trial, models[1:] if trial.step else models)
 
     def report(self, report: CallReport) -> None:
         self._reports.append(report)
@@ -124,16 +124,16 @@ class Models:
     async def _model(self, name: str) -> Model:
         if name in self._loaded:
             return self._loaded[name]
-        files = await fetched(self._ask, name)
+        files = await fetch_bundle(self._ask, name)
         self._metrics.add_model(name)
         try:
-            return Model(name, await asyncio.to_thread(self._warmed_up, files.name), files)
+            return Model(name, await asyncio.to_thread(self._load_and_warm_up, files.name), files)
         except Exception as error:
             self._broken.add(name)
             self._metrics.model_failures.labels(name).inc()
             raise ModelFailure(f"{name} does not run: {error}") from error
 
-    def _warmed_up(self, folder: str) -> Detector:
+    def _load_and_warm_up(self, folder: str) -> Detector:
         detector = Detector.load(folder, device=self._device)
         with detector.stream() as stream:
             stream.push(np.zeros(STEP_SAMPLES, np.float32))

@@ -26,5 +26,5 @@ class Plan(NamedTuple):
 class CallReport(NamedTuple):
     trial: Trial
     role: Role
-    signs: dict[str, float]
+    proxy_metrics: dict[str, float]
     failed: bool

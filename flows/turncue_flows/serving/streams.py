@@ -8,7 +8,7 @@ from fastapi import WebSocket
 
 from turncue_flows.serving import protocol
 from turncue_flows.serving.batcher import Batcher
-from turncue_flows.serving.call import Call, Listener
+from turncue_flows.serving.call import Call, ModelRun
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Models
@@ -28,8 +28,8 @@ class Streams:
 
     async def serve(self, socket: WebSocket) -> None:
         admit(socket, self._settings, is_full=self._open >= self._settings.max_streams)
-        options, casting = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.cast()
-        call = Call(casting, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
+        options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
+        call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
         model, capture = call.answering.model.name, self._settings.capture
         if capture and options.capture and random.random() < capture.share:
             call.recorder = Recorder(capture, options.sample_rate, model)
@@ -37,18 +37,18 @@ class Streams:
         self._metrics.open_streams.labels(model).inc()
         await call.run(socket)
 
-    def _failed(self, listener: Listener) -> None:
+    def _failed(self, run: ModelRun) -> None:
         """Told at once, since a shadow's call may go on for hours."""
-        listener.call.fail(listener)
-        if listener.call.trial:
-            self._models.report(CallReport(listener.call.trial, listener.role, {}, failed=True))
+        run.call.fail(run)
+        if run.call.trial:
+            self._models.report(CallReport(run.call.trial, run.role, {}, failed=True))
 
     def _ended(self, call: Call) -> None:
         self._open -= 1
         self._metrics.open_streams.labels(call.answering.model.name).dec()
-        for listener in call.listeners:
-            if call.trial and not listener.failed:
-                self._models.report(CallReport(call.trial, listener.role, listener.signs.values(), failed=False))
+        for run in call.runs:
+            if call.trial and not run.failed:
+                self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), failed=False))
         if call.recorder and len(self._unstored) >= _MAX_UNSTORED_CALLS:
             self._metrics.capture_failures.inc()
         elif call.recorder:

@@ -22,7 +22,7 @@ _MUTED_AFTER_S = 0.5
 Source = Detector | Client | str | None  # a model, a server or its address, or None for the bundled model
 
 
-class Listener:
+class CallAudio:
     """Calls `on_event` on the event loop. It starts with the first audio, whose rate it takes."""
 
     def __init__(self, source: Source, eagerness: Eagerness, on_event: Callable[[Event], None]) -> None:
