@@ -53,5 +53,4 @@ class Batcher:
         self._metrics.audio.labels(model.name).inc(len(runs) * STEP_S)
         for run, output in zip(runs, outputs, strict=True):
             run.proxy_metrics.stepped(seconds)
-            if output:
-                run.call.deliver(run, output)
+            run.call.deliver(run, output, steps=1)

@@ -20,6 +20,7 @@ from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Model, Routing
 from turncue_flows.serving.sockets import Session
+from turncue_flows.serving.standby import Standby
 
 _MESSAGES_PER_TICK = 64
 _LAST_WORDS_S = 10
@@ -53,18 +54,21 @@ class Call(Session):
         wake: Callable[["Call"], None],
         on_end: Callable[["Call"], None],
     ) -> None:
-        settings = options.model_dump(exclude={"capture"})
+        settings = options.for_stream()
         self.runs = [ModelRun(self, model, role, model.detector.stream(**settings)) for model, role in routing.models]
         self.trial, self.answering = routing.trial, self.runs[0]
         self.recorder: Recorder | None = None
+        self._standby = Standby(routing.standby, options) if routing.standby else None
         self._inbox: deque[bytes | str] = deque()
         self._idle_s, self._metrics, self._wake, self._on_end = idle_s, metrics, wake, on_end
         self._ended = False
+        metrics.open_streams.labels(self.answering.model.name).inc()
         super().__init__(self.answering.model.name)
 
     @property
     def is_busy(self) -> bool:
-        return not self._ended and (self.is_ending or bool(self._inbox or self.answering.stream.waiting_steps))
+        has_work = self._inbox or self.answering.stream.waiting_steps or (self._standby and self._standby.to_replay)
+        return not self._ended and (self.is_ending or bool(has_work))
 
     def take(self, message: bytes | str) -> None:
         self._inbox.append(message)
@@ -82,6 +86,8 @@ class Call(Session):
     def prepare(self) -> list[ModelRun]:
         """Applies messages in their order until a step is ready, and returns those who are to take it."""
         stream = self.answering.stream
+        if self._standby and self._standby.to_replay and not self.is_ending:
+            self._standby.to_replay.popleft().feed_to(stream)
         for _ in range(_MESSAGES_PER_TICK):
             if not self._inbox or stream.waiting_steps:
                 break
@@ -95,10 +101,13 @@ class Call(Session):
             self._ended = True
             for run in self.runs:
                 run.stream.abandon()
+            self._metrics.open_streams.labels(self.answering.model.name).dec()
             self._on_end(self)
         return [one for one in self.runs if stream.waiting_steps and not (one.failed or self.is_ending)]
 
-    def deliver(self, run: ModelRun, outputs: list[Event | Frame]) -> None:
+    def deliver(self, run: ModelRun, outputs: list[Event | Frame], steps: int) -> None:
+        if self._standby:
+            outputs = self._standby.merge(outputs, steps)
         answers, model = run is self.answering and not self.is_ending, run.model.name
         for output in outputs:
             if isinstance(output, Event):
@@ -112,7 +121,15 @@ class Call(Session):
     def fail(self, run: ModelRun) -> None:
         run.failed = True
         self._metrics.model_failures.labels(run.model.name).inc()
-        if run is self.answering:
+        if run is not self.answering:
+            return
+        if self._standby and not self._standby.has_taken_over and not self.is_ending:
+            self.answering = ModelRun(self, self._standby.champion, "champion", self._standby.take_over(run.stream))
+            # Part of a call says nothing of how the champion does on whole ones.
+            self.runs, self.trial = [self.answering], None
+            self._metrics.open_streams.labels(run.model.name).dec()
+            self._metrics.open_streams.labels(self.answering.model.name).inc()
+        else:
             self.end(protocol.SERVER_FAULT, "the model failed on this stream; connect again")
 
     def _apply_audio(self, audio: bytes) -> None:
@@ -122,6 +139,8 @@ class Call(Session):
         for run in self.runs:
             if not run.failed:
                 run.stream.keep(samples, partial_sample)
+        if self._standby:
+            self._standby.keep(samples, partial_sample, self.answering.stream)
         if self.recorder:
             try:
                 self.recorder.add(samples, self.answering.stream.playback)
@@ -138,11 +157,11 @@ class Call(Session):
                     run.stream.playback = command.active
             case protocol.Update():
                 for run in self.runs:
-                    run.stream.update(**command.model_dump(exclude={"type"}, exclude_none=True))
+                    run.stream.update(eagerness=command.eagerness or run.stream.eagerness)
             case protocol.Mark():
                 self.say(command.model_dump())
             case protocol.Close():
-                self.deliver(self.answering, self.answering.stream.close())
+                self.deliver(self.answering, self.answering.stream.close(), steps=0)
                 self.end(protocol.DONE)
 
     async def _watch(self) -> None:

@@ -43,6 +43,7 @@ class Model:
 class Routing(NamedTuple):
     trial: Trial | None
     models: list[tuple[Model, Role]]  # the first answers, and a second is its shadow
+    standby: Model | None = None  # takes the call over if the first fails
 
 
 async def fetch_bundle(ask: Ask, name: str) -> tempfile.TemporaryDirectory[str]:
@@ -80,7 +81,7 @@ class Models:
         models: list[tuple[Model, Role]] = [(champion, "champion"), (self._loaded[trial.challenger], "challenger")]
         if random.random() >= trial.share:
             return Routing(trial, models[:1])
-        return Routing(trial, models[1:] if trial.step else models)
+        return Routing(trial, models[1:], standby=champion) if trial.step else Routing(trial, models)
 
     def report(self, report: CallReport) -> None:
         self._reports.append(report)

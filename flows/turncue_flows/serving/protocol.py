@@ -1,6 +1,6 @@
 """What clients may send, and how much of it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, StrictBool, StrictInt, StrictStr, ValidationError
 
@@ -34,6 +34,9 @@ class StreamOptions(AudioOptions):
     frames: bool = False
     offset: float = 0
     capture: bool = Field(True, description="False keeps this call out of a server's capture.")
+
+    def for_stream(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"capture"})
 
 
 class FileOptions(Config):

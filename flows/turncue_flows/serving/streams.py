@@ -34,18 +34,16 @@ class Streams:
         if capture and options.capture and random.random() < capture.share:
             call.recorder = Recorder(capture, options.sample_rate, model)
         self._open += 1
-        self._metrics.open_streams.labels(model).inc()
         await call.run(socket)
 
     def _failed(self, run: ModelRun) -> None:
         """Told at once, since a shadow's call may go on for hours."""
-        run.call.fail(run)
         if run.call.trial:
             self._models.report(CallReport(run.call.trial, run.role, {}, failed=True))
+        run.call.fail(run)
 
     def _ended(self, call: Call) -> None:
         self._open -= 1
-        self._metrics.open_streams.labels(call.answering.model.name).dec()
         for run in call.runs:
             if call.trial and not run.failed:
                 self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), failed=False))
