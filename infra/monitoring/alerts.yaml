@@ -32,7 +32,7 @@ groups:
         expr: (min(turncue_in_sync) or (0 * max(up{job="turncue"} == 1))) == 0
         for: 10m
         labels: {severity: warning}
-        annotations: {summary: The server cannot follow the registry.}
+        annotations: {summary: "The server cannot follow the registry, or a replica cannot load a model."}
       - alert: TurncueCaptureFails
         expr: sum(increase(turncue_capture_failures_total[15m])) > 0
         labels: {severity: warning}

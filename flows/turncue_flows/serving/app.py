@@ -15,6 +15,7 @@ from turncue.errors import ModelFailure, TurncueError
 from turncue_flows.serving import protocol
 from turncue_flows.serving.access import check_access
 from turncue_flows.serving.conversations import Conversations
+from turncue_flows.serving.heartbeat import Heartbeat
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Ask, Models
 from turncue_flows.serving.settings import ServerSettings
@@ -29,10 +30,11 @@ _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
     metrics, uploads = Metrics(settings.max_streams), Uploads()
     models, conversations = Models(ask, settings, metrics), Conversations(ask, settings)
+    heartbeat = Heartbeat(ask, models, metrics)
 
     @asynccontextmanager
     async def loaded(_: FastAPI) -> AsyncIterator[None]:
-        await models.start()
+        await heartbeat.start()
         if settings.tape:
             await conversations.refresh()
         yield
@@ -55,7 +57,7 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
     @app.get("/metrics")
     async def scrape(request: Request) -> Response:
         check_access(request, settings)
-        return Response(await models.render_metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await heartbeat.render_metrics(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.post("/v1/detect")
     async def detect(request: Request) -> Response:

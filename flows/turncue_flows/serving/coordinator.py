@@ -13,7 +13,7 @@ from prometheus_client import Metric
 from turncue import TurncueError, bundle
 from turncue_flows.serving.capture import delete_expired
 from turncue_flows.serving.follower import Follower
-from turncue_flows.serving.plan import CallReport, Plan
+from turncue_flows.serving.plan import CallReport, Plan, ReplicaStatus
 from turncue_flows.serving.settings import ServerSettings
 
 _POLL_S, _RETENTION_EVERY_S = 2, 3600
@@ -38,7 +38,7 @@ class Coordinator:
         for name, value in environment.items():
             os.environ.setdefault(name, value)
         self._follower = _wait_for_follower(settings.model)
-        self._metrics: dict[str, tuple[float, list[Metric]]] = {}
+        self._heard: dict[str, tuple[float, ReplicaStatus]] = {}
         self._stopped = threading.Event()
         self._polling = self._every(_POLL_S, self._follower.poll)
         self._tape = _wait_for_follower(settings.tape) if settings.tape else None
@@ -47,15 +47,16 @@ class Coordinator:
         if capture := settings.capture:
             self._every(_RETENTION_EVERY_S, lambda: delete_expired(capture))
 
-    async def exchange(self, replica: str, reports: list[CallReport], metrics: list[Metric]) -> Plan:
+    async def exchange(self, replica: str, reports: list[CallReport], status: ReplicaStatus) -> Plan:
         self._follower.add(reports)
-        now = time.monotonic()
-        self._metrics = {name: told for name, told in self._metrics.items() if now - told[0] < _REPLICA_GONE_S}
-        self._metrics[replica] = (now, metrics)
+        self._forget_the_silent()
+        self._heard[replica] = (time.monotonic(), status)
         return self._follower.plan
 
     async def metrics(self) -> dict[str, list[Metric]]:
-        return {name: metrics for name, (_, metrics) in self._metrics.items()} | {"": self._follower.metrics()}
+        replicas = self._replicas()
+        own = self._follower.metrics(replicas_in_sync=all(status.in_sync for status in replicas.values()))
+        return {name: status.metrics for name, status in replicas.items()} | {"": own}
 
     async def files(self, model: str) -> list[str]:
         return [bundle.MANIFEST, *json.loads((self._folder(model) / bundle.MANIFEST).read_bytes())["files"]]
@@ -75,6 +76,14 @@ class Coordinator:
             self._stopped.set()
             self._polling.join(_POLL_S)
             self._follower.stop()
+
+    def _forget_the_silent(self) -> None:
+        now = time.monotonic()
+        self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REPLICA_GONE_S}
+
+    def _replicas(self) -> dict[str, ReplicaStatus]:
+        self._forget_the_silent()
+        return {name: status for name, (_, status) in self._heard.items()}
 
     def _folder(self, model: str) -> Path:
         return (self._follower.folders | (self._tape.folders if self._tape else {}))[model]

@@ -81,15 +81,16 @@ class Follower:
             with suppress(Exception):
                 servers.withdraw(self._client, self._server)
 
-    def metrics(self) -> list[Metric]:
+    def metrics(self, *, replicas_in_sync: bool = True) -> list[Metric]:
         plan = self.plan
         shares = GaugeMetricFamily("turncue_model_share", "Of new calls.", labels=["model", "role"])
         shares.add_metric([plan.champion, "champion"], 1 - plan.trial.share if plan.trial and plan.trial.step else 1)
         if plan.trial:
             shares.add_metric([plan.trial.challenger, "challenger" if plan.trial.step else "shadow"], plan.trial.share)
+        in_sync = self._healthy and replicas_in_sync
         return [
             shares,
-            GaugeMetricFamily("turncue_in_sync", "Whether it serves what the registry says.", self._healthy),
+            GaugeMetricFamily("turncue_in_sync", "Whether all replicas serve what the registry says.", in_sync),
         ]
 
     def _current(self) -> str:

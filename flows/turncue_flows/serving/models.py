@@ -5,26 +5,25 @@ import logging
 import random
 import tempfile
 import time
-import uuid
 from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from turncue import Detector, TurncueError
+from turncue import Detector
 from turncue.canary.evidence import Role
 from turncue.clock import STEP_SAMPLES
 from turncue.errors import ModelFailure
-from turncue_flows.serving import metrics
+from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.plan import CallReport, Plan, Trial
 from turncue_flows.serving.settings import ServerSettings
 
 log = logging.getLogger("ray.serve")
-_EXCHANGE_S, _ANSWER_WITHIN_S = 1, 5
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 1, 60
+_CHALLENGER_LOAD_TRIES = 3
 _PLAN_LASTS_S = 30
 _MAX_UNSENT_REPORTS = 100_000
 
@@ -56,27 +55,45 @@ async def fetch_bundle(ask: Ask, name: str) -> tempfile.TemporaryDirectory[str]:
     return files
 
 
+@dataclass
+class _Retry:
+    at: float = 0
+    delay_s: float = _FIRST_RETRY_S
+    model_failures: int = 0  # unlike errors in fetching it, these count against a challenger
+
+
 class Models:
-    def __init__(self, ask: Ask, settings: ServerSettings, measured: metrics.Metrics) -> None:
-        self._ask, self._device, self._metrics = ask, settings.device, measured
-        self._replica = uuid.uuid4().hex[:8]
+    champion: Model  # the plan's, or the one before it until that has loaded
+
+    def __init__(self, ask: Ask, settings: ServerSettings, metrics: Metrics) -> None:
+        self._ask, self._device, self._metrics = ask, settings.device, metrics
         self._loaded: dict[str, Model] = {}
-        self._broken: set[str] = set()  # models that would not load, and rollouts whose challenger failed here
+        self._retries: dict[str, _Retry] = {}
+        self._loading: asyncio.Task[None] | None = None
+        self._failed_rollouts: set[str] = set()  # whose challenger failed here
         self._reports: deque[CallReport] = deque(maxlen=_MAX_UNSENT_REPORTS)
         self._plan, self._planned_at = Plan(""), 0.0
 
     @property
-    def champion(self) -> Model:
-        return self._loaded[self._plan.champion]
+    def in_sync(self) -> bool:
+        """One that is still starting serves nothing wrongly."""
+        return not (self._loaded and self._missing())
 
-    async def start(self) -> None:
-        """Returns once the model is loaded and has taken a step, which is when Ray sends it calls."""
-        await self._adopt(await self._ask("exchange", self._replica, [], []))
-        self._following = asyncio.create_task(self._follow())
+    async def start(self, plan: Plan) -> None:
+        self.champion = self._loaded[plan.champion] = await self._load(plan.champion)
+        self.follow(plan)
+
+    def follow(self, plan: Plan) -> None:
+        """What it lacks is loaded in the background, so that a slow load holds up no rollback."""
+        self._plan, self._planned_at = plan, time.monotonic()
+        self._switch()
+        if self._missing() and (self._loading is None or self._loading.done()):
+            self._loading = asyncio.create_task(self._load_missing())
 
     def route(self) -> Routing:
         trial, champion = self._plan.trial, self.champion
-        if not trial or trial.rollout in self._broken or time.monotonic() - self._planned_at > _PLAN_LASTS_S:
+        is_current = self.in_sync and time.monotonic() - self._planned_at < _PLAN_LASTS_S
+        if not trial or not is_current or trial.rollout in self._failed_rollouts:
             return Routing(None, [(champion, "champion")])
         models: list[tuple[Model, Role]] = [(champion, "champion"), (self._loaded[trial.challenger], "challenger")]
         if random.random() >= trial.share:
@@ -86,51 +103,47 @@ class Models:
     def report(self, report: CallReport) -> None:
         self._reports.append(report)
         if report.failed and report.role == "challenger":
-            self._broken.add(report.trial.rollout)
+            self._failed_rollouts.add(report.trial.rollout)
 
-    async def render_metrics(self) -> bytes:
-        others = {}
-        with suppress(Exception):
-            others = await asyncio.wait_for(self._ask("metrics"), _ANSWER_WITHIN_S)
-        return metrics.render(others | {self._replica: self._metrics.collect()})
+    def take_reports(self) -> list[CallReport]:
+        reports = list(self._reports)
+        self._reports.clear()
+        return reports
 
-    async def _follow(self) -> None:
-        """Without the coordinator, a replica serves what it has."""
-        was_in_touch = True
-        while True:
-            await asyncio.sleep(_EXCHANGE_S)
-            # Sent once only: a report that is lost costs a little time, and one counted twice would be false.
-            reports, self._reports = list(self._reports), deque(maxlen=_MAX_UNSENT_REPORTS)
+    def _missing(self) -> list[str]:
+        return [name for name in self._plan.models if name not in self._loaded]
+
+    def _switch(self) -> None:
+        self.champion = self._loaded.get(self._plan.champion, self.champion)
+        needed = {self.champion.name, *self._plan.models}
+        self._loaded = {name: model for name, model in self._loaded.items() if name in needed}
+        self._retries = {name: retry for name, retry in self._retries.items() if name in self._missing()}
+
+    async def _load_missing(self) -> None:
+        for name in self._missing():
+            retry = self._retries.setdefault(name, _Retry())
+            if time.monotonic() < retry.at:
+                continue
             try:
-                asked = self._ask("exchange", self._replica, reports, self._metrics.collect())
-                await self._adopt(await asyncio.wait_for(asked, _ANSWER_WITHIN_S))
-                was_in_touch = True
+                model = await self._load(name)
             except Exception as error:
-                if was_in_touch:
-                    log.warning("serving goes on with %s: %r", self._plan.champion, error)
-                was_in_touch = False
-                self._reports.extend(report for report in reports if report.failed)
+                log.warning("will try %s again in %g s: %r", name, retry.delay_s, error)
+                retry.at, retry.delay_s = time.monotonic() + retry.delay_s, min(2 * retry.delay_s, _LONGEST_RETRY_S)
+                if isinstance(error, ModelFailure):
+                    retry.model_failures += 1
+                trial = self._plan.trial
+                if trial and trial.challenger == name and retry.model_failures >= _CHALLENGER_LOAD_TRIES:
+                    self.report(CallReport(trial, "challenger", {}, failed=True))
+            else:
+                self._loaded[name] = model
+                self._switch()
 
-    async def _adopt(self, plan: Plan) -> None:
-        if plan.champion in self._broken:
-            raise TurncueError(f"{plan.champion} does not run")
-        loaded = {plan.champion: await self._model(plan.champion)}
-        if (trial := plan.trial) and trial.rollout not in self._broken:
-            try:
-                loaded[trial.challenger] = await self._model(trial.challenger)
-            except ModelFailure:
-                self.report(CallReport(trial, "challenger", {}, failed=True))
-        self._loaded, self._plan, self._planned_at = loaded, plan, time.monotonic()
-
-    async def _model(self, name: str) -> Model:
-        if name in self._loaded:
-            return self._loaded[name]
+    async def _load(self, name: str) -> Model:
         files = await fetch_bundle(self._ask, name)
         self._metrics.add_model(name)
         try:
             return Model(name, await asyncio.to_thread(self._load_and_warm_up, files.name), files)
         except Exception as error:
-            self._broken.add(name)
             self._metrics.model_failures.labels(name).inc()
             raise ModelFailure(f"{name} does not run: {error}") from error
 

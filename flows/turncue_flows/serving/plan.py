@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from prometheus_client import Metric
+
 from turncue.canary.evidence import Role
 
 
@@ -21,6 +23,11 @@ class Plan(NamedTuple):
     @property
     def models(self) -> list[str]:
         return [self.champion, *([self.trial.challenger] if self.trial else [])]
+
+
+class ReplicaStatus(NamedTuple):
+    metrics: list[Metric]
+    in_sync: bool  # it holds every model of the last plan
 
 
 class CallReport(NamedTuple):

@@ -1,0 +1,51 @@
+"""A replica's exchange with the coordinator: its reports and status go up, and the plan comes back."""
+
+import asyncio
+import logging
+import uuid
+from contextlib import suppress
+
+from turncue_flows.serving import metrics
+from turncue_flows.serving.models import Ask, Models
+from turncue_flows.serving.plan import CallReport, Plan, ReplicaStatus
+
+_EXCHANGE_S, _ANSWER_WITHIN_S = 1, 5
+
+
+class Heartbeat:
+    def __init__(self, ask: Ask, models: Models, measured: metrics.Metrics) -> None:
+        self._ask, self._models, self._metrics = ask, models, measured
+        self._replica = uuid.uuid4().hex[:8]
+
+    async def start(self) -> None:
+        """Returns once the model is loaded and has taken a step, which is when Ray sends it calls."""
+        await self._models.start(await self._exchange([]))
+        self._beating = asyncio.create_task(self._beat())
+
+    async def render_metrics(self) -> bytes:
+        others = {}
+        with suppress(Exception):
+            others = await asyncio.wait_for(self._ask("metrics"), _ANSWER_WITHIN_S)
+        return metrics.render(others | {self._replica: self._metrics.collect()})
+
+    async def _beat(self) -> None:
+        """Without the coordinator, a replica serves what it has."""
+        was_in_touch = True
+        while True:
+            await asyncio.sleep(_EXCHANGE_S)
+            # Sent once only: a report that is lost costs a little time, and one counted twice would be false.
+            reports = self._models.take_reports()
+            try:
+                self._models.follow(await asyncio.wait_for(self._exchange(reports), _ANSWER_WITHIN_S))
+                was_in_touch = True
+            except Exception as error:
+                if was_in_touch:
+                    logging.getLogger("ray.serve").warning("the coordinator does not answer: %r", error)
+                was_in_touch = False
+                for report in reports:
+                    if report.failed:
+                        self._models.report(report)
+
+    async def _exchange(self, reports: list[CallReport]) -> Plan:
+        status = ReplicaStatus(self._metrics.collect(), in_sync=self._models.in_sync)
+        return await self._ask("exchange", self._replica, reports, status)
