@@ -5,6 +5,7 @@ import re
 import tempfile
 import time
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,9 @@ from turncue_flows import s3
 from turncue_flows.serving.settings import CaptureSettings
 
 _NAME = re.compile(r"call-(\d+)-[0-9a-f]{32}\.flac")
+_PARTIAL_NAME = re.compile(r"\.[a-z0-9_]{8}")  # as mkstemp makes them
+_WRITTEN_WITHIN_S = 600
+_FLAC = b"fLaC"
 
 
 class Recorder:
@@ -51,13 +55,16 @@ class Recorder:
             return
         (folder := Path(self._settings.to)).mkdir(0o700, parents=True, exist_ok=True)
         handle, hidden = tempfile.mkstemp(prefix=".", dir=folder)
-        with os.fdopen(handle, "wb") as file:
-            file.write(flac)
-        Path(hidden).rename(folder / name)
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(flac)
+            Path(hidden).rename(folder / name)
+        finally:
+            Path(hidden).unlink(missing_ok=True)
 
 
 def delete_expired(settings: CaptureSettings) -> None:
-    """Only files with a captured call's name."""
+    """Only files with a captured call's name, and what a crash left of one."""
     in_s3, cutoff = s3.is_uri(settings.to), time.time() - 86400 * settings.days
     names = s3.listing(settings.to) if in_s3 else [file.name for file in Path(settings.to).glob("call-*")]
     expired = [name for name in names if (match := _NAME.fullmatch(name)) and int(match[1]) < cutoff]
@@ -66,3 +73,16 @@ def delete_expired(settings: CaptureSettings) -> None:
     else:
         for name in expired:
             Path(settings.to, name).unlink(missing_ok=True)
+        for file in Path(settings.to).glob(".*"):
+            with suppress(FileNotFoundError, PermissionError):  # just renamed, or another user's
+                if _is_partial_call(file) and file.stat().st_mtime < max(cutoff, time.time() - _WRITTEN_WITHIN_S):
+                    file.unlink()
+
+
+def _is_partial_call(file: Path) -> bool:
+    """Its name is not enough, since `.htaccess` has that shape too."""
+    if not (_PARTIAL_NAME.fullmatch(file.name) and file.is_file()):
+        return False
+    with file.open("rb") as opened:
+        start = opened.read(len(_FLAC))
+    return start == _FLAC or (_FLAC.startswith(start) and not file.stat().st_mode & 0o077)

@@ -32,7 +32,10 @@ class Streams:
         call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
         model, capture = call.answering.model.name, self._settings.capture
         if capture and options.capture and random.random() < capture.share:
-            call.recorder = Recorder(capture, options.sample_rate, model)
+            try:
+                call.recorder = Recorder(capture, options.sample_rate, model)
+            except OSError:
+                self._metrics.capture_failures.inc()
         self._open += 1
         await call.run(socket)
 
