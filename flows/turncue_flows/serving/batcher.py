@@ -7,6 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from turncue.clock import STEP_S
+from turncue_flows.serving import protocol
 from turncue_flows.serving.call import Call, ModelRun
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Model
@@ -32,12 +33,21 @@ class Batcher:
             calls, self._woken, started = self._woken, set(), time.perf_counter()
             batches: dict[Model, list[ModelRun]] = {}
             for call in calls:
-                for run in call.prepare():
+                for run in self._prepare(call):
                     batches.setdefault(run.model, []).append(run)
             for model, runs in batches.items():
                 await self._step(model, runs)
             self._woken |= (behind := {call for call in calls if call.is_busy})
             await asyncio.sleep(0 if behind else started + _TICK_S - time.perf_counter())
+
+    def _prepare(self, call: Call) -> list[ModelRun]:
+        """An error here would end the tick, and with it every other call's progress."""
+        try:
+            return call.prepare()
+        except Exception:
+            logging.getLogger("ray.serve").exception("a call failed")
+            call.end(protocol.SERVER_FAULT, "the server failed on this stream; connect again")
+            return []
 
     async def _step(self, model: Model, runs: list[ModelRun]) -> None:
         streams, started = [run.stream for run in runs], time.perf_counter()

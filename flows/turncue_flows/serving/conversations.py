@@ -5,6 +5,7 @@ import logging
 import queue
 import random
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -42,6 +43,8 @@ class Conversations:
     def __init__(self, ask: Ask, settings: ServerSettings) -> None:
         self._ask, self._settings = ask, settings
         self._name, self._open, self._loading = "", 0, asyncio.Lock()
+        # Each holds a thread for as long as it lasts, and the loop's own few are for loads and uploads.
+        self._threads = ThreadPoolExecutor(settings.max_conversations, thread_name_prefix="conversation")
 
     async def refresh(self) -> None:
         """A conversation keeps the model that it began with."""
@@ -64,7 +67,8 @@ class Conversations:
                 await self.refresh()
             except Exception as error:
                 log.warning("conversations go on with %s: %r", self._name, error)
-            await _Conversation(self._name, options, self._settings.idle_s).hold(socket, self._model)
+            conversation = _Conversation(self._name, options, self._settings.idle_s)
+            await conversation.hold(socket, self._model, self._threads)
         finally:
             self._open -= 1
 
@@ -79,8 +83,8 @@ class _Conversation(Session):
         self._partial_sample, self._is_closed = b"", False
         self._received_bytes = self._taken_bytes = 0  # one thread writes each
 
-    async def hold(self, socket: WebSocket, model: "TapeModel") -> None:
-        talking = asyncio.create_task(asyncio.to_thread(self._talk, model))
+    async def hold(self, socket: WebSocket, model: "TapeModel", threads: ThreadPoolExecutor) -> None:
+        talking = self._loop.run_in_executor(threads, self._talk, model)
         try:
             await self.run(socket)
         finally:
@@ -104,10 +108,6 @@ class _Conversation(Session):
         self.backlog_bytes = self._received_bytes - self._taken_bytes
         if len(samples):
             self._inbox.put(samples)
-
-    def _check_limits(self) -> None:
-        if self.backlog_bytes > protocol.MAX_BACKLOG_BYTES or self._inbox.qsize() > protocol.MESSAGE_BURST:
-            self.end(protocol.CLIENT_FAULT, "audio must be sent, and replies read, in about real time")
 
     def _blocks(self) -> Iterator[Samples]:
         resampler = soxr.ResampleStream(self._options.sample_rate, SAMPLE_RATE, 1, quality="LQ")
