@@ -1,6 +1,6 @@
 """The server's routes."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from turncue_flows.serving.heartbeat import Heartbeat
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Ask, Models
 from turncue_flows.serving.settings import ServerSettings
-from turncue_flows.serving.sockets import refuse
+from turncue_flows.serving.sockets import Sockets, refuse
 from turncue_flows.serving.streams import Streams
 from turncue_flows.serving.uploads import Uploads
 
@@ -27,10 +27,17 @@ _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
-def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
-    metrics, uploads = Metrics(settings.max_streams), Uploads()
-    models, conversations = Models(ask, settings, metrics), Conversations(ask, settings)
-    heartbeat = Heartbeat(ask, models, metrics)
+def build_app(settings: ServerSettings, ask: Ask, is_out_of_time: Callable[[], bool] = lambda: False) -> FastAPI:
+    """`is_out_of_time` says that Ray is about to end this replica, whatever calls it has."""
+    metrics, uploads, sockets = Metrics(settings.max_streams), Uploads(), Sockets(settings)
+    models = Models(ask, settings, metrics)
+    streams, conversations = Streams(sockets, models, settings, metrics), Conversations(sockets, ask, settings)
+
+    async def stop() -> None:
+        await sockets.close_all()
+        await streams.wait_until_stored()
+
+    heartbeat = Heartbeat(ask, models, metrics, stop=stop, is_out_of_time=is_out_of_time)
 
     @asynccontextmanager
     async def loaded(_: FastAPI) -> AsyncIterator[None]:
@@ -38,10 +45,11 @@ def build_app(settings: ServerSettings, ask: Ask) -> FastAPI:
         if settings.tape:
             await conversations.refresh()
         yield
+        await stop()  # a replica leaves as soon as its last call ends, which may not be stored yet
 
     # FastAPI's documentation pages load scripts from another host.
     app = FastAPI(title="turncue", docs_url=None, redoc_url=None, openapi_url=None, lifespan=loaded)
-    app.websocket("/v1/stream")(Streams(models, settings, metrics).serve)
+    app.websocket("/v1/stream")(streams.serve)
     app.websocket("/v1/converse")(conversations.serve)
 
     @app.get("/")

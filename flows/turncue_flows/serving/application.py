@@ -1,5 +1,7 @@
 """The Ray Serve application. A Serve config names `turncue_flows.serving.application:build`."""
 
+import asyncio
+import logging
 import os
 from typing import Any
 
@@ -14,6 +16,9 @@ from turncue_flows.serving.settings import ServerSettings
 
 NAME = "turncue"
 _PASSED_ON = (workdir.VARIABLE, servers.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
+_COORDINATOR = "coordinator"
+_END_CALLS_WITHIN_S, _ANSWER_WITHIN_S = 120, 10
+_BEFORE_THE_KILL_S = 15
 _QUIET = {"enable_access_log": False}
 
 
@@ -25,7 +30,7 @@ def build(args: dict[str, Any]) -> Any:
     environment = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
     coordinator = serve.deployment(
         _Coordinator,
-        name="coordinator",
+        name=_COORDINATOR,
         max_ongoing_requests=1000,
         # Any CPU at all keeps it off a head that offers none, whose loss it then survives.
         ray_actor_options={"num_cpus": 0.1},
@@ -56,6 +61,22 @@ def build(args: dict[str, Any]) -> Any:
     return detector.bind(settings, coordinator.bind(settings, environment))
 
 
+def end_calls() -> None:
+    """Ending Ray cuts sockets with no close frame, and loses their capture. Call this first."""
+    from ray import serve
+
+    async def until_ended() -> None:
+        # Awaited, since behind the faster ingresses a handle has no blocking calls.
+        coordinator: Any = serve.get_deployment_handle(_COORDINATOR, NAME, _check_exists=False)
+        while not await asyncio.wait_for(coordinator.end_calls.remote(), _ANSWER_WITHIN_S):
+            await asyncio.sleep(0.1)
+
+    try:
+        asyncio.run(asyncio.wait_for(until_ended(), _END_CALLS_WITHIN_S))
+    except Exception as error:
+        logging.getLogger("ray.serve").warning("some calls may not have been closed and stored: %r", error)
+
+
 class _Coordinator(Coordinator):
     def __init__(self, settings: ServerSettings, environment: dict[str, str]) -> None:
         _prepare_process()
@@ -73,7 +94,8 @@ class _Replica:
         async def ask(method: str, *arguments: Any) -> Any:
             return await getattr(self._coordinator, method).remote(*arguments)
 
-        return build_app(self._settings, ask)
+        drained_s, limit_s = ray_patches.time_the_drain(), self._settings.drain_s
+        return build_app(self._settings, ask, lambda: drained_s() > max(limit_s - _BEFORE_THE_KILL_S, limit_s / 2))
 
 
 def _prepare_process() -> None:

@@ -20,7 +20,7 @@ from turncue.clock import SAMPLE_RATE, Samples
 from turncue_flows.serving import protocol
 from turncue_flows.serving.models import Ask, fetch_bundle
 from turncue_flows.serving.settings import ServerSettings
-from turncue_flows.serving.sockets import Session, admit
+from turncue_flows.serving.sockets import Session, Sockets
 
 if TYPE_CHECKING:
     from turncue.tape.cognition import TapeModel
@@ -40,8 +40,8 @@ def _load_tape_model(folder: str, settings: ServerSettings) -> "TapeModel":
 
 
 class Conversations:
-    def __init__(self, ask: Ask, settings: ServerSettings) -> None:
-        self._ask, self._settings = ask, settings
+    def __init__(self, sockets: Sockets, ask: Ask, settings: ServerSettings) -> None:
+        self._sockets, self._ask, self._settings = sockets, ask, settings
         self._name, self._open, self._loading = "", 0, asyncio.Lock()
         # Each holds a thread for as long as it lasts, and the loop's own few are for loads and uploads.
         self._threads = ThreadPoolExecutor(settings.max_conversations, thread_name_prefix="conversation")
@@ -56,7 +56,7 @@ class Conversations:
                 self._name, self._files = name, files
 
     async def serve(self, socket: WebSocket) -> None:
-        admit(socket, self._settings, is_full=self._open >= self._settings.max_conversations)
+        self._sockets.admit(socket, is_full=self._open >= self._settings.max_conversations)
         if not self._settings.tape:
             raise TurncueError("this server has no tape model; start it with --tape")
         options = protocol.AudioOptions.model_validate(dict(socket.query_params))
@@ -68,7 +68,8 @@ class Conversations:
             except Exception as error:
                 log.warning("conversations go on with %s: %r", self._name, error)
             conversation = _Conversation(self._name, options, self._settings.idle_s)
-            await conversation.hold(socket, self._model, self._threads)
+            with self._sockets.holding(conversation):
+                await conversation.hold(socket, self._model, self._threads)
         finally:
             self._open -= 1
 

@@ -39,7 +39,7 @@ class Coordinator:
             os.environ.setdefault(name, value)
         self._follower = _wait_for_follower(settings.model)
         self._heard: dict[str, tuple[float, ReplicaStatus]] = {}
-        self._stopped = threading.Event()
+        self._stopped, self._is_ending_calls = threading.Event(), False
         self._polling = self._every(_POLL_S, self._follower.poll)
         self._tape = _wait_for_follower(settings.tape) if settings.tape else None
         if self._tape:
@@ -51,7 +51,12 @@ class Coordinator:
         self._follower.add(reports)
         self._forget_the_silent()
         self._heard[replica] = (time.monotonic(), status)
-        return self._follower.plan
+        return self._follower.plan._replace(stop=self._is_ending_calls)
+
+    async def end_calls(self) -> bool:
+        """Whether every replica has closed and stored its calls yet."""
+        self._is_ending_calls = True
+        return all(status.has_stopped for status in self._replicas().values())
 
     async def metrics(self) -> dict[str, list[Metric]]:
         replicas = self._replicas()

@@ -82,6 +82,7 @@ def serving(
             raise TurncueError(
                 f"{model} did not start: {str(error).strip().splitlines()[-1]} (see {workdir.log})"
             ) from None
+        stack.callback(application.end_calls)
         yield model
 
 

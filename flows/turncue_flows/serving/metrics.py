@@ -32,7 +32,7 @@ class Metrics:
         self.step = histogram("step_seconds", "Time of one batched step.", _STEP_BUCKETS_S)
         self._events = counter("events", "Events sent on live streams.", "model", "type", "reason")
         self._wait = histogram("wait_seconds", "From the end of speech to turn_end.", _WAIT_BUCKETS_S)
-        for reason in ("full", "token", "origin", "size", "options"):
+        for reason in ("full", "stopping", "token", "origin", "size", "options"):
             self.refusals.labels(reason)
 
     def add_model(self, model: str) -> None:

@@ -19,6 +19,7 @@ class Trial(NamedTuple):
 class Plan(NamedTuple):
     champion: str
     trial: Trial | None = None
+    stop: bool = False  # the server is stopping, so replicas end their calls
 
     @property
     def models(self) -> list[str]:
@@ -28,6 +29,7 @@ class Plan(NamedTuple):
 class ReplicaStatus(NamedTuple):
     metrics: list[Metric]
     in_sync: bool  # it holds every model of the last plan
+    has_stopped: bool  # its calls are closed and stored
 
 
 class CallReport(NamedTuple):

@@ -21,7 +21,7 @@ RETRY_AFTER_S = 5
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
 
 # WebSocket close codes
-DONE, CLIENT_FAULT, SERVER_FAULT, TRY_LATER = 1000, 1008, 1011, 1013
+DONE, CLIENT_FAULT, SERVER_FAULT, RESTARTING, TRY_LATER = 1000, 1008, 1011, 1012, 1013
 
 
 class AudioOptions(Config):

@@ -1,6 +1,8 @@
 """Things for which Ray Serve has no setting. These reach into its private parts, so its version is pinned."""
 
 import socket
+import time
+from collections.abc import Callable
 from typing import Any
 
 
@@ -22,6 +24,20 @@ def keep_sockets_while_draining() -> None:
 
     assert Replica._stop_accepting_direct_ingress
     Replica._stop_accepting_direct_ingress = stop_listening
+
+
+def time_the_drain() -> Callable[[], float]:
+    """For how long this replica has been leaving. Ray kills it at the end of that without a word."""
+    from ray.serve._private.replica import Replica
+
+    shut_down, began = Replica._perform_graceful_shutdown, list[float]()
+
+    def timed(replica: Any) -> Any:
+        began.append(time.monotonic())
+        return shut_down(replica)
+
+    Replica._perform_graceful_shutdown = timed
+    return lambda: time.monotonic() - began[0] if began else 0
 
 
 def reuse_the_port() -> None:

@@ -4,7 +4,8 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastapi import WebSocket, WebSocketDisconnect
@@ -14,26 +15,56 @@ from turncue_flows.serving import access, protocol
 from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.settings import ServerSettings
 
+_CLOSE_WITHIN_S = 5
+_STOPPING = "the server is stopping; connect again"
+
 Message = dict[str, Any] | bytes
 
 
-def admit(socket: WebSocket, settings: ServerSettings, *, is_full: bool) -> None:
-    access.check_access(socket, settings)
-    if is_full:
-        raise protocol.Refusal(503, "full", f"the server is full; try again in {protocol.RETRY_AFTER_S} s")
+class Sockets:
+    """All of a replica's, on any route."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings, self._is_stopping = settings, False
+        self._sessions: set[Session] = set()
+
+    def admit(self, socket: WebSocket, *, is_full: bool) -> None:
+        access.check_access(socket, self._settings)
+        if is_full or self._is_stopping:
+            state = "stopping" if self._is_stopping else "full"
+            raise protocol.Refusal(503, state, f"the server is {state}; try again in {protocol.RETRY_AFTER_S} s")
+
+    @contextmanager
+    def holding(self, session: "Session") -> Iterator[None]:
+        self._sessions.add(session)
+        if self._is_stopping:
+            session.end(protocol.RESTARTING, _STOPPING)
+        try:
+            yield
+        finally:
+            self._sessions.remove(session)
+
+    async def close_all(self) -> None:
+        """Returns once the close frames are sent, but waits little for a client that does not read."""
+        self._is_stopping, deadline = True, time.monotonic() + _CLOSE_WITHIN_S
+        for session in self._sessions:
+            session.end(protocol.RESTARTING, _STOPPING)
+        while self._sessions and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
 
 
 async def refuse(socket: WebSocket, error: Exception, metrics: Metrics) -> None:
     reason = error.reason if isinstance(error, protocol.Refusal) else "options"
     metrics.refusals.labels(reason).inc()
+    will_pass = reason in ("full", "stopping")
     with suppress(WebSocketDisconnect):
-        if reason == "full" and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
+        if will_pass and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") == "1":
             # HAProxy tries another replica after a refused handshake, and not after one that was accepted.
             await socket.send_denial_response(JSONResponse(protocol.error_message(error), 503, protocol.HEADERS[503]))
             return
         await socket.accept(access.subprotocol_of(socket))
         await socket.send_json(protocol.error_message(error))
-        await socket.close(protocol.TRY_LATER if reason == "full" else protocol.CLIENT_FAULT)
+        await socket.close(protocol.TRY_LATER if will_pass else protocol.CLIENT_FAULT)
 
 
 class Session(ABC):

@@ -1,5 +1,6 @@
 """A replica's live streams: how one begins, and what is left to do when it ends."""
 
+import asyncio
 import logging
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -14,20 +15,20 @@ from turncue_flows.serving.metrics import Metrics
 from turncue_flows.serving.models import Models
 from turncue_flows.serving.plan import CallReport
 from turncue_flows.serving.settings import ServerSettings
-from turncue_flows.serving.sockets import admit
+from turncue_flows.serving.sockets import Sockets
 
 _MAX_UNSTORED_CALLS = 200
 
 
 class Streams:
-    def __init__(self, models: Models, settings: ServerSettings, metrics: Metrics) -> None:
-        self._models, self._settings, self._metrics = models, settings, metrics
+    def __init__(self, sockets: Sockets, models: Models, settings: ServerSettings, metrics: Metrics) -> None:
+        self._sockets, self._models, self._settings, self._metrics = sockets, models, settings, metrics
         self._batcher, self._open = Batcher(metrics, self._failed), 0
         self._storing = ThreadPoolExecutor(1, thread_name_prefix="capture")
         self._unstored: set[Recorder] = set()
 
     async def serve(self, socket: WebSocket) -> None:
-        admit(socket, self._settings, is_full=self._open >= self._settings.max_streams)
+        self._sockets.admit(socket, is_full=self._open >= self._settings.max_streams)
         options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
         call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
         model, capture = call.answering.model.name, self._settings.capture
@@ -37,7 +38,12 @@ class Streams:
             except OSError:
                 self._metrics.capture_failures.inc()
         self._open += 1
-        await call.run(socket)
+        with self._sockets.holding(call):
+            await call.run(socket)
+
+    async def wait_until_stored(self) -> None:
+        while self._open or self._unstored:
+            await asyncio.sleep(0.02)
 
     def _failed(self, run: ModelRun) -> None:
         """Told at once, since a shadow's call may go on for hours."""
