@@ -10,7 +10,7 @@ from support.bundles import crashing, with_policy
 from support.commands import environment, json_lines, turncue, wait_for
 from support.listening import assert_same, hear
 from support.server import converse, metric, served
-from support.traffic import LiveCall, promotions
+from support.traffic import LiveCall, assert_whole_turns, promotions
 from turncue import Detector
 from turncue.audio.pcm import to_int16
 from turncue.corpus.schema import Label, write_rows
@@ -80,10 +80,15 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
     assert outcomes[0].startswith("rolled back: it is worse on live calls: cutoffs")
     assert outcomes[1].startswith("rolled back: it failed on")
     assert outcomes[2].startswith("promoted")
-    # Each call got exactly the events of the one version that greeted it.
+    # Each call got exactly the events of the version that greeted it. Whether the crashing one outlives its shadow and
+    # answers any depends on the machine's speed; if so, the champion finished those on which it failed.
     detectors = {f"models:/turncue/{number}": Detector.load(folders[number - 1]) for number in (1, 2, 4)}
     expected = {}
     for number, (ready, *events) in heard:
+        if ready["model"] == "models:/turncue/3":
+            assert_whole_turns(events)
+            assert events[-1]["end"] > len(calls[number]) / 16000 - 4
+            continue
         if (key := (number, ready["model"])) not in expected:
             expected[key] = hear(detectors[ready["model"]], [calls[number]], eagerness="high")
         assert_same(events, expected[key])

@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from support.calls import assemble, labelled_pauses
 from support.commands import environment, turncue, wait_for
 from support.listening import assert_same, hear
-from support.server import converse, metric, served
+from support.server import converse, last_words, metric, served
 from turncue.audio.pcm import to_int16
 from turncue.corpus.ingest import ingest
 from turncue.corpus.rules import DataConfig
@@ -51,13 +51,6 @@ def nothing_is_left_open(request):
 
 def opened(server, query="", **options):
     return connect(f"ws://{server}/v1/stream?{query}", proxy=None, additional_headers=TOKEN, **options)
-
-
-def last_words(socket):
-    said = []
-    with suppress(ConnectionClosed):
-        said += map(json.loads, iter(socket.recv, None))
-    return said[-1].get("message"), socket.close_code
 
 
 def test_off_loopback_there_is_no_server_without_a_token(tmp_path):

@@ -137,12 +137,6 @@ def test_a_port_in_use_gets_one_line(server, tmp_path):
     assert (done.returncode, done.stderr) == (1, f"turncue: cannot listen on {server}: address already in use\n")
 
 
-def test_the_ingress_that_cannot_stay_on_loopback_is_refused_there(tmp_path):
-    done = turncue("serve", "--ingress", "haproxy", cwd=tmp_path)
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "needs --host 0.0.0.0" in done.stderr
-
-
 def test_a_load_trial_times_each_event_from_its_deciding_chunk(server, two_turns):
     admitted, p99_s = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, tried=3, seconds=3))
     assert admitted == 3

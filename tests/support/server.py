@@ -1,9 +1,10 @@
 import json
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from support.commands import BIN
@@ -21,6 +22,14 @@ def served(*arguments, env=None):
             yield process, f"127.0.0.1:{port}"
         finally:
             process.terminate()
+
+
+def last_words(socket):
+    """The last message's text, and the close code."""
+    said = [{}]
+    with suppress(ConnectionClosed):
+        said += (json.loads(message) for message in iter(socket.recv, None) if isinstance(message, str))
+    return said[-1].get("message"), socket.close_code
 
 
 def samples(address, name, headers=None):

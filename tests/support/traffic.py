@@ -1,6 +1,7 @@
 """Simulated and real calls, for rollouts."""
 
 import json
+import re
 import threading
 import time
 from contextlib import suppress
@@ -47,6 +48,15 @@ def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
 def promotions(cutoff_factor, rollouts):
     rng = np.random.default_rng(0)
     return sum(simulated_rollout(rng, cutoff_factor) == "promote" for _ in range(rollouts))
+
+
+def assert_whole_turns(events):
+    """They follow the grammar, with one clock and turns numbered from 1."""
+    types = "".join(f"{event['type']} " for event in events if event["type"] != "interrupt")
+    turn = "turn_start (turn_ending turn_resumed )*(turn_ending )?(turn_end|turn_rejected|backchannel) "
+    assert re.fullmatch(f"({turn})+", types)
+    assert [event["time"] for event in events] == sorted(event["time"] for event in events)
+    assert [event["turn"] for event in events] == np.cumsum([e["type"] == "turn_start" for e in events]).tolist()
 
 
 class LiveCall(threading.Thread):

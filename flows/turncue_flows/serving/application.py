@@ -104,3 +104,5 @@ def _prepare_process() -> None:
     if cluster.is_embedded():
         ray_patches.keep_grpc_on_loopback()
         ray_patches.reuse_the_port()
+        if ray_patches.HOST_VARIABLE in os.environ and os.environ.get("RAY_SERVE_ENABLE_HA_PROXY") != "1":
+            ray_patches.open_the_replicas_port()

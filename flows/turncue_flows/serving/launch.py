@@ -14,7 +14,7 @@ from turncue import TurncueError, bundle
 from turncue.runtime import require_extra
 from turncue_flows import cluster, registry, s3
 from turncue_flows.rollout import servers
-from turncue_flows.serving import application
+from turncue_flows.serving import application, ray_patches
 from turncue_flows.serving.capture import delete_expired
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.workdir import Workdir
@@ -41,7 +41,7 @@ def serving(
     is_own = "RAY_ADDRESS" not in os.environ and not cluster.is_embedded()
     if ingress == "auto":
         ingress = "direct" if is_own and settings.max_replicas == 1 else "proxy"
-    _check_ingress(ingress, is_own, host, settings)
+    _check_ingress(ingress, is_own, settings)
     model, manifest = _inspect_model(settings.model, workdir)
     if isinstance(manifest, bundle.TapeManifest) and not settings.tape:
         settings = settings.model_copy(update={"model": bundle.BUNDLED, "tape": settings.model})
@@ -60,11 +60,12 @@ def serving(
         if settings.model.startswith("models:"):
             os.environ[servers.NAME_VARIABLE] = server = uuid.uuid4().hex[:8]
             stack.callback(_withdraw, workdir, server)
-        if ingress != "proxy":
+        if ingress == "direct":
+            os.environ |= _direct_environment(port) | {ray_patches.HOST_VARIABLE: host}
+        elif ingress == "haproxy":
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="turncue-"))
-            os.environ |= (
-                _direct_environment(port) if ingress == "direct" else _haproxy_environment(folder, settings.drain_s)
-            )
+            os.environ |= _haproxy_environment(folder, settings.drain_s) | {ray_patches.HOST_VARIABLE: host}
+            os.environ.pop("RAY_AUTH_SKIP_METRICS", None)  # with it, HAProxy shows its statistics to anyone
         os.environ.setdefault("RAY_worker_niceness", "0")  # by default Ray's workers give way to any other process
         stack.enter_context(cluster.connected(workdir.log, cpus=settings.max_replicas + 1))
         from ray import serve
@@ -75,7 +76,8 @@ def serving(
             if serve.status().proxies:
                 raise TurncueError("this cluster runs Ray Serve already; add turncue to its config, or shut that down")
             stack.callback(serve.shutdown)
-        serve.start(http_options={"host": host, "port": cluster.free_port() if ingress == "direct" else port})
+        rays_host = host if ingress == "proxy" else "127.0.0.1"
+        serve.start(http_options={"host": rays_host, "port": cluster.free_port() if ingress == "direct" else port})
         try:
             serve.run(application.build(settings.model_dump()), name=application.NAME)
         except RuntimeError as error:
@@ -92,11 +94,9 @@ def _withdraw(workdir: Workdir, server: str) -> None:
         servers.withdraw(registry.connect(workdir), server)
 
 
-def _check_ingress(ingress: Ingress, is_own: bool, host: str, settings: ServerSettings) -> None:
+def _check_ingress(ingress: Ingress, is_own: bool, settings: ServerSettings) -> None:
     if ingress != "proxy" and not is_own:
         raise TurncueError("a cluster chooses its own ingress: start it with RAY_SERVE_ENABLE_HA_PROXY=1")
-    if ingress == "haproxy" and host != "0.0.0.0":
-        raise TurncueError("Ray's HAProxy ingress listens on every interface, so it needs --host 0.0.0.0")
     if ingress == "direct" and settings.max_replicas > 1:
         raise TurncueError("with the direct ingress one replica holds the port; for more, use --ingress haproxy")
 
@@ -159,7 +159,11 @@ def _haproxy_environment(folder: str, drain_s: int) -> dict[str, str]:
     own |= {"HARD_STOP_AFTER_S": str(drain_s), "NBTHREAD": str(max(1, cluster.cores() // 4))}
     # A new HAProxy cannot count the old one's calls, so it takes turns among replicas and moves on from a full one.
     own |= {"BALANCE_ALGORITHM": "roundrobin", "RETRY_ON": "conn-failure 503", "RETRIES": "8"}
+    own |= {"METRICS_PORT": str(cluster.free_port())}
     switches = {"RAY_SERVE_ENABLE_HA_PROXY": "1", "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1"}
     # Ray's gRPC between deployments names a replica's address, which here is on loopback.
     switches |= {"RAY_SERVE_USE_GRPC_BY_DEFAULT": "0"}
+    switches |= {"RAY_SERVE_FALLBACK_PROXY_HTTP_PORT": str(cluster.free_port())}
+    hook = f"{ray_patches.__name__}.{ray_patches.open_only_haproxys_frontend.__name__}"
+    switches |= {"__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR": hook}
     return switches | {f"RAY_SERVE_HAPROXY_{name}": value for name, value in own.items()}

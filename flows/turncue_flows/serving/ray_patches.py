@@ -1,9 +1,14 @@
 """Things for which Ray Serve has no setting. These reach into its private parts, so its version is pinned."""
 
+import os
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+# Ray has one host for all of its ports. A private cluster is given loopback, and the served port alone gets this one.
+HOST_VARIABLE = "TURNCUE_SERVED_HOST"
 
 
 def keep_grpc_on_loopback() -> None:
@@ -12,6 +17,26 @@ def keep_grpc_on_loopback() -> None:
 
     bind = replica.add_port_to_grpc_server
     replica.add_port_to_grpc_server = lambda server, _address: bind(server, "127.0.0.1:0")
+
+
+def open_the_replicas_port() -> None:
+    """For the direct ingress, where that is the served port."""
+    from ray.serve._private import replica
+
+    start, host = replica.start_asgi_http_server, os.environ[HOST_VARIABLE]
+
+    def start_on_host(app: Any, options: Any, **named: Any) -> Any:
+        return start(app, options.model_copy(update={"host": host}), **named)
+
+    replica.start_asgi_http_server = start_on_host
+
+
+def open_only_haproxys_frontend() -> None:
+    """Ray runs this first in each of its workers. HAProxy's statistics would otherwise be on every interface."""
+    from ray.serve._private import haproxy
+
+    haproxy.HAProxyConfig.frontend_host = os.environ[HOST_VARIABLE]
+    haproxy.start_metrics_wsgi_server = partial(haproxy.start_metrics_wsgi_server, addr="127.0.0.1")
 
 
 def keep_sockets_while_draining() -> None:
