@@ -8,7 +8,7 @@ import numpy as np
 from support.backends import mlflow_server, s3_server
 from support.bundles import crashing, with_policy
 from support.commands import environment, json_lines, turncue, wait_for
-from support.listening import assert_same, hear
+from support.listening import assert_same, hear, of_type
 from support.server import converse, metric, served
 from support.traffic import LiveCall, assert_whole_turns, promotions
 from turncue import Detector
@@ -18,6 +18,8 @@ from turncue.corpus.schema import Label, write_rows
 # Wide margins let a few hundred calls decide. The simulation keeps the defaults.
 BRIEF = ["step_calls=12", "step_minutes=0", "steps=[0.25, 0.5]"]
 BRIEF += [f"margins.{sign}=[0.25, 0.1]" for sign in ("cutoffs", "wait_s", "timeouts", "rejections", "unanswered")]
+BRIEF += ["margins.step_s=[10, 1]"]  # the models cost the same, and a busy machine must not say otherwise
+CRASHING = "models:/turncue/3"
 
 
 def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, two_turns, tmp_path, show):
@@ -38,11 +40,14 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
     calls = [
         to_int16(np.concatenate([np.pad(row.samples(), (0, 48000)) for row in pair])) for pair in pairwise(turns[:9])
     ]
-    heard, over = [], threading.Event()
+    calls.append(np.concatenate(calls[:2]))  # only this one is long enough to crash a model
+    heard, over, outcomes = [], threading.Event(), []
 
     def call_again_and_again(address, first):
         while not over.is_set():
-            number = (first + len(heard)) % len(calls)
+            # The crashing model passes its shadow on short calls, and gets only long ones once it answers any.
+            is_answering = len(outcomes) == 1 and any(said[0]["model"] == CRASHING for _, said in heard)
+            number = -1 if is_answering else (first + len(heard)) % (len(calls) - 1)
             heard.append((number, converse(address, [calls[number].tobytes()], "eagerness=high")))
 
     with s3_server(tmp_path / "s3", "127.0.0.1") as store, mlflow_server(tmp_path, "127.0.0.1", store) as mlflow:
@@ -60,9 +65,8 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
             throughout = [LiveCall(address, two_turns, "eagerness=high") for _ in range(3)]
             callers = [pool.submit(call_again_and_again, address, first) for first in range(8)]
             try:
-                outcomes = [deploy(folders[1])]
-                calls.append(np.concatenate(calls[:2]))
-                outcomes += [deploy(folders[2]), deploy(folders[3])]
+                for folder in folders[1:]:
+                    outcomes.append(deploy(folder))
                 show(" | ".join(outcomes))
                 wait_for(lambda: converse(address, [])[0]["model"] == "models:/turncue/4")
                 assert json_lines(turncue("status", "--json", env=env))[0]["aliases"]["champion"] == "4"
@@ -80,18 +84,19 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
     assert outcomes[0].startswith("rolled back: it is worse on live calls: cutoffs")
     assert outcomes[1].startswith("rolled back: it failed on")
     assert outcomes[2].startswith("promoted")
-    # Each call got exactly the events of the version that greeted it. Whether the crashing one outlives its shadow and
-    # answers any depends on the machine's speed; if so, the champion finished those on which it failed.
+    # Each call got exactly the events of the version that greeted it, unless the champion had to take it over.
     detectors = {f"models:/turncue/{number}": Detector.load(folders[number - 1]) for number in (1, 2, 4)}
-    expected = {}
+    detectors[CRASHING], expected = detectors["models:/turncue/1"], {}
     for number, (ready, *events) in heard:
-        if ready["model"] == "models:/turncue/3":
-            assert_whole_turns(events)
-            assert events[-1]["end"] > len(calls[number]) / 16000 - 4
-            continue
         if (key := (number, ready["model"])) not in expected:
             expected[key] = hear(detectors[ready["model"]], [calls[number]], eagerness="high")
-        assert_same(events, expected[key])
+        if ready["model"] != CRASHING:
+            assert_same(events, expected[key])
+            continue
+        assert_whole_turns(events)
+        for turn in of_type(expected[key], "turn_end"):
+            assert any(got["start"] < turn["end"] and turn["start"] < got["end"] for got in of_type(events, "turn_end"))
+    assert (-1, CRASHING) in expected
     for call in throughout:
         assert_same(call.said, hear(detectors["models:/turncue/1"], call.sent, eagerness="high"))
     show(f"{len(heard)} calls and 3 of {throughout[0].seconds:.0f} s were whole, through the loss of MLflow and S3")

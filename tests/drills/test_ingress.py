@@ -1,17 +1,12 @@
 """What each ingress opens to the network, and how it stops."""
 
-import json
-
 import httpx
-import numpy as np
 import psutil
 import pytest
-import soundfile
-from websockets.sync.client import connect
 
 from support.commands import environment
 from support.machines import HERE
-from support.server import last_words, served
+from support.server import assert_stops_cleanly, served
 from turncue.audio.pcm import to_int16
 
 TOKEN = {"Authorization": "Bearer secret"}
@@ -35,15 +30,6 @@ def test_7_only_the_served_port_is_open_to_the_network(running, show):
 
 
 def test_8_sigterm_closes_a_call_and_keeps_its_capture(running, two_turns, show):
-    (process, port, calls), audio = running, to_int16(two_turns[:32000])
-    with connect(f"ws://{HERE}:{port}/v1/stream", proxy=None, additional_headers=TOKEN, max_queue=None) as socket:
-        for message in ('{"type": "playback", "active": true}', audio.tobytes(), '{"type": "mark", "id": 1}'):
-            socket.send(message)
-        while json.loads(socket.recv())["type"] != "mark":
-            pass
-        process.terminate()
-        assert last_words(socket) == ("the server is stopping; connect again", 1012)
-    process.wait(120)
-    (captured,) = calls.iterdir()
-    assert np.array_equal(soundfile.read(captured, dtype="int16")[0], audio)
+    process, port, calls = running
+    assert_stops_cleanly(process, f"{HERE}:{port}", calls, to_int16(two_turns[:32000]), additional_headers=TOKEN)
     show("the caller got 1012")

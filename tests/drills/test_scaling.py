@@ -52,6 +52,17 @@ def test_2_replicas_go_from_one_to_three_and_back_and_no_call_is_cut(two_turns, 
     show(f"27 calls were whole, the longest {calls[0].seconds:.0f} s")
 
 
+def test_2_a_call_that_outlasts_the_drain_is_closed_and_not_cut(two_turns, tmp_path, show):
+    options = ["--max-streams", 4, "--max-replicas", 2, "--set", "scale_down_s=5", "--set", "drain_s=40"]
+    with served(*BEHIND_HAPROXY, *options, "--workdir", tmp_path) as (_, address):
+        calls = [admitted(address, two_turns) for _ in range(5)]
+        for call in calls[1:-1]:
+            call.hang_up()
+        (closed,) = wait_for(lambda: [call for call in (calls[0], calls[-1]) if call.was_cut])
+        assert closed.close_code == 1012
+    show(f"it got 1012 after {closed.seconds:.0f} s")
+
+
 def test_3_a_killed_replica_costs_only_its_own_streams(two_turns, tmp_path, show):
     options = ["--max-replicas", 2, "--set", "min_replicas=2", "--workdir", tmp_path]
     with served(*BEHIND_HAPROXY, *options) as (server, address):

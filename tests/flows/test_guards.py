@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 from support.calls import assemble, labelled_pauses
 from support.commands import environment, turncue, wait_for
 from support.listening import assert_same, hear
-from support.server import converse, last_words, metric, served
+from support.server import assert_stops_cleanly, converse, last_words, metric, served
 from turncue.audio.pcm import to_int16
 from turncue.corpus.ingest import ingest
 from turncue.corpus.rules import DataConfig
@@ -35,11 +35,16 @@ def calls(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory, calls):
+def running(tmp_path_factory, calls):
     options = ["--max-streams", 3, "--set", "idle_s=4", "--set", "origins=[https://app.test]", "--capture", calls]
     env = environment(TURNCUE_TOKEN="first, second")
-    with served("--workdir", tmp_path_factory.mktemp("serve"), *options, env=env) as (_, address):
-        yield address
+    with served("--workdir", tmp_path_factory.mktemp("serve"), *options, env=env) as found:
+        yield found
+
+
+@pytest.fixture(scope="module")
+def server(running):
+    return running[1]
 
 
 @pytest.fixture(autouse=True)
@@ -134,3 +139,8 @@ def test_a_captured_call_labels_itself_and_old_ones_are_deleted(server, calls, s
     right = [any(abs(time - at) < 0.25 and kind == wanted for time, kind in found) for at, wanted in truth]
     assert len(right) >= 8
     assert np.mean(right) >= 0.9
+
+
+def test_sigterm_closes_an_open_call_and_keeps_its_capture(running, calls, two_turns):
+    """Last, since it stops the server."""
+    assert_stops_cleanly(*running, calls, to_int16(two_turns[:32000]), additional_headers=TOKEN)

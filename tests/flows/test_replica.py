@@ -1,15 +1,24 @@
-"""A replica whose models fail, or whose callers change their settings."""
+"""A replica whose models fail, whose callers change their settings, or that stops."""
+
+import json
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
 
 from support.bundles import crashing, with_policy
 from support.commands import wait_for
 from support.listening import assert_same, hear, of_type
 from support.replica import replica
-from support.server import converse, metric
+from support.server import converse, last_words, metric
 from support.traffic import assert_whole_turns
 from turncue import Detector, bundle
 from turncue.audio.pcm import to_int16
+from turncue.client import Client
+from turncue_flows.cluster import free_port
+from turncue_flows.serving import conversations
 from turncue_flows.serving.plan import Trial
 
 
@@ -89,3 +98,45 @@ def test_an_update_applies_in_order_with_the_audio(two_turns, tmp_path):
     assert "speed: unknown key" in said[0]["message"]
     assert "eagerness" in said[1]["message"]
     assert_same(said[2:], [event.to_dict() for event in expected])
+
+
+@pytest.mark.slow
+def test_a_client_carries_its_turn_and_its_update_over_to_the_next_server(two_turns, tmp_path):
+    patient, port = str(with_policy(tmp_path / "patient", "low", min_silence_s=2)), free_port()
+    with Client(f"127.0.0.1:{port}").stream() as stream:
+        with replica(port, model=patient) as running:
+            events = stream.push(two_turns)
+            stream.update(eagerness="low")
+            events += stream.push(two_turns[:24000])
+            assert (events[-1].type, events[-1].turn) == ("turn_start", 3)
+            running.end_calls()
+            assert "stopping; try again" in converse(running.address, [])[0]["message"]
+        with replica(port, model=patient):
+            events += stream.push(two_turns[24000:]) + stream.close()
+    assert_whole_turns([event.to_dict() for event in events])
+    assert [event.time - event.end > 1.99 for event in events if event.type == "turn_end"] == [0, 0, 1, 1]
+
+
+@pytest.mark.slow
+def test_conversations_have_the_limits_and_the_last_words_of_streams(monkeypatch):
+    """An echo stands in for the tape model, which has to be trained first."""
+    echo = SimpleNamespace(hold=lambda blocks: ((block, block) for block in blocks))
+    model = SimpleNamespace(manifest=SimpleNamespace(speech=None))
+    monkeypatch.setattr(conversations, "_load_tape_model", lambda *_: model)
+    monkeypatch.setattr("turncue.tape.conversation.Conversation.of", lambda *_, **__: echo)
+    monkeypatch.setattr("turncue_flows.serving.protocol.MESSAGE_BURST", 50)
+    monkeypatch.setattr("turncue_flows.serving.protocol.MESSAGES_PER_S", 1)
+    with replica(tape="bundled") as running:
+        url = f"ws://{running.address}/v1/converse"
+        with connect(url, proxy=None) as talker, connect(url, proxy=None) as flood:
+            with connect(url, proxy=None) as third:
+                assert last_words(third) == ("the server is full; try again in 5 s", 1013)
+            with suppress(ConnectionClosed):
+                for _ in range(1000):
+                    flood.send(b"")
+            assert last_words(flood) == ("more than 1 messages a second; send longer ones", 1008)
+            assert json.loads(talker.recv())["type"] == "ready"
+            talker.send(bytes(2560))
+            assert isinstance(talker.recv(), bytes)
+            running.end_calls()
+            assert last_words(talker) == ("the server is stopping; connect again", 1012)

@@ -1,5 +1,6 @@
 """A replica's app and its coordinator in this process, without Ray between them."""
 
+import asyncio
 import threading
 from contextlib import contextmanager
 
@@ -14,8 +15,8 @@ from turncue_flows.serving.settings import ServerSettings
 
 
 class Replica:
-    def __init__(self, settings):
-        self.address, self._coordinator = f"127.0.0.1:{free_port()}", Coordinator(settings, {})
+    def __init__(self, settings, port):
+        self.address, self._coordinator = f"127.0.0.1:{port}", Coordinator(settings, {})
         self.champion = self._coordinator._follower.plan.champion
         self.reports, self.spoils_transfers = [], False
 
@@ -23,6 +24,10 @@ class Replica:
         """What the coordinator would have read from a registry."""
         self._coordinator._follower.folders |= folders
         self._coordinator._follower.plan = Plan(champion, trial)
+
+    def end_calls(self):
+        """As the launcher does on SIGTERM."""
+        wait_for(lambda: asyncio.run(self._coordinator.end_calls()))
 
     async def ask(self, method, *arguments):
         if method == "exchange":
@@ -32,9 +37,9 @@ class Replica:
 
 
 @contextmanager
-def replica(**settings):
-    running = Replica(settings := ServerSettings(anonymous=True, **settings))
-    port = int(running.address.split(":")[1])
+def replica(port=None, **settings):
+    settings, port = ServerSettings(anonymous=True, **settings), port or free_port()
+    running = Replica(settings, port)
     server = uvicorn.Server(uvicorn.Config(build_app(settings, running.ask), port=port, log_config=None))
     (thread := threading.Thread(target=server.run, daemon=True)).start()
     try:

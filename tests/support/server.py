@@ -3,6 +3,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 
 import httpx
+import soundfile
 from prometheus_client.parser import text_string_to_metric_families
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
@@ -50,3 +51,17 @@ def converse(address, messages, query="", **options):
         for message in [*messages, {"type": "close"}]:
             socket.send(json.dumps(message) if isinstance(message, dict) else message)
         return said + [json.loads(message) for message in socket]
+
+
+def assert_stops_cleanly(process, address, calls, audio, **options):
+    before = set(calls.iterdir())
+    with connect(f"ws://{address}/v1/stream", proxy=None, max_queue=None, **options) as socket:
+        for message in ('{"type": "playback", "active": true}', audio.tobytes(), '{"type": "mark", "id": 1}'):
+            socket.send(message)
+        while json.loads(socket.recv())["type"] != "mark":
+            pass
+        process.terminate()
+        assert last_words(socket) == ("the server is stopping; connect again", 1012)
+    process.wait(120)
+    (captured,) = set(calls.iterdir()) - before
+    assert soundfile.read(captured, dtype="int16")[0].tolist() == audio.tolist()

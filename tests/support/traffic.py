@@ -89,8 +89,8 @@ class LiveCall(threading.Thread):
                     self.said.append(json.loads(self._socket.recv(0)))
             self._socket.send('{"type": "close"}')
             self.said += map(json.loads, self._socket)
-        except ConnectionClosed:
-            self.was_cut = True
+        except ConnectionClosed as closed:
+            self.was_cut, self.close_code = True, closed.rcvd and closed.rcvd.code
 
     @property
     def seconds(self):

@@ -74,7 +74,8 @@ def build_app(settings: ServerSettings, ask: Ask, is_out_of_time: Callable[[], b
 
     async def explain(connection: Request | WebSocket, error: Exception) -> Response | None:
         if isinstance(connection, WebSocket):
-            return await refuse(connection, error, metrics)
+            await refuse(connection, error, metrics)
+            return None
         if isinstance(error, protocol.Refusal):
             status, counter = error.status, metrics.refusals.labels(error.reason)
         elif isinstance(error, ModelFailure):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import queue
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
@@ -119,7 +119,8 @@ class _Conversation(Session):
     def _talk(self, model: "TapeModel") -> None:
         from turncue.tape.conversation import Conversation
 
-        say, end = (partial(self._loop.call_soon_threadsafe, act) for act in (self.say, self.end))
+        on_loop: Callable[..., object] = self._loop.call_soon_threadsafe
+        say, end = partial(on_loop, self.say), partial(on_loop, self.end)
         resampler = soxr.ResampleStream(SAMPLE_RATE, self._options.sample_rate, 1, quality="LQ")
         try:
             conversation = Conversation.of(model, model.manifest.speech, say, seed=random.getrandbits(32))

@@ -35,6 +35,7 @@ class Standby:
         buffer, self.has_taken_over = self._buffer, True
         self._step = buffer.begin_session()
         self.to_replay += [*buffer.steps(self._step, buffer.fed), Step(buffer.rest, failed.playback, failed.eagerness)]
-        stream = self.champion.detector.stream(**self._options.for_stream() | {"offset": buffer.time_of(self._step)})
+        options = self._options.model_copy(update={"offset": buffer.time_of(self._step)})
+        stream = self.champion.detector.stream(**options.for_stream())
         stream.keep(np.zeros(0, np.float32), self._partial_sample)
         return stream
