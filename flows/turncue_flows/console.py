@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turncue.corpus.ingest import BadRow
+    from turncue.corpus.notices import Notice
 
 Advance = Callable[[int, int, str], None]
 _LOG_EVERY_S = 30
@@ -17,7 +17,8 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def bad_row(bad: "BadRow") -> None:
+def bad_row(bad: "Notice") -> None:
+    """Or any other notice about the data."""
     say(f"turncue: {bad.row}: {bad.cause}")
 
 

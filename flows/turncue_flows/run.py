@@ -11,12 +11,13 @@ from typing import Any, Generic
 from filelock import FileLock
 
 from turncue import bundle
+from turncue.corpus.batches import Batch
 from turncue.corpus.sample import sample_corpus
-from turncue.corpus.sources import Batch, find_batches
+from turncue.corpus.sources import find_batches
 from turncue.device import Device, choose_for_cluster
 from turncue.errors import TurncueError
 from turncue.tape.sources import Part, find_parts, sample_dialogues
-from turncue_flows import cluster, registry, shards
+from turncue_flows import cluster, console, registry, shards
 from turncue_flows.mirror import Mirror
 from turncue_flows.recipe import OfKind
 from turncue_flows.stages import corpus
@@ -37,12 +38,12 @@ class Run(Generic[OfKind]):
 
     @cached_property
     def batches(self) -> list[Batch]:
-        return find_batches(self.paths or [sample_corpus()])
+        return find_batches(self.paths or [sample_corpus()], console.bad_row)
 
     @cached_property
     def parts(self) -> list[Part]:
         """The same for a tape recipe, whose data is dialogues."""
-        return find_parts(self.paths or [sample_dialogues()], self.recipe.data.user_channel or 0)
+        return find_parts(self.paths or [sample_dialogues()], self.recipe.data, console.bad_row)
 
     @cached_property
     def start_bundle(self) -> Path | None:

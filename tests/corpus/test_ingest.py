@@ -44,6 +44,7 @@ def manifest(folder, text, name="list.csv", encoding="utf-8"):
         CLEAN,
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        "```csv\n" + CLEAN.replace("Yes, ", "Yes,\xa0").replace("0.5", "\uff10.\uff15") + "```\n",
         "Audio from March\n\n" + CLEAN.replace("\nclips/b", "\n\n,,,,,\nclips/b"),
         CLEAN.replace("audio,text,speaker,label", "File Name, Transcript ,SPEAKER-ID,Label").replace(
             "complete,0", " Complete ,0"

@@ -100,3 +100,18 @@ def test_missing_or_damaged_manifests_are_named(read_aloud, tmp_path):
     recordings.unlink()
     with pytest.raises(TurncueError, match=f"no {recordings.name} beside"):
         find_batches([supervisions])
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        ("我们昨天开车去了山里", "嗯嗯", "我们那天也是这样的"),
+        ("昨日は山へ行きました", "そうですね", "私たちも同じでしたよ"),
+    ],
+)
+def test_a_conversation_without_spaces_has_turn_ends_too(tmp_path, said):
+    soundfile.write(tmp_path / "call.wav", np.random.default_rng(0).uniform(-0.5, 0.5, (8000 * 12, 2)), 8000)
+    timed = [(0, 6, 0), (2, 0.6, 1), (6.5, 5, 1)]
+    segments = [SupervisionSegment(text, "call", *times, text) for times, text in zip(timed, said, strict=True)]
+    rows = ingested(*write(tmp_path, [Recording.from_file(tmp_path / "call.wav")], segments))
+    assert [(row.text, row.label) for row in rows] == list(zip(said, ("complete", "backchannel", "holds"), strict=True))

@@ -24,7 +24,7 @@ def test_three_speakers_are_enough_to_fill_every_split(speakers):
 
 
 def test_more_data_moves_no_speaker():
-    few, many = (assign_splits((row(f"s{number}") for number in range(count)), DataConfig()) for count in (100, 1000))
+    few, many = (assign_splits((row(f"s{number}") for number in range(count)), DataConfig()) for count in (800, 1000))
     assert few.items() <= many.items()
     assert 70 < list(many.values()).count("test") < 130
 

@@ -9,7 +9,7 @@ from turncue.clock import to_samples
 from turncue.corpus.schema import Label
 
 
-def assemble(user_rows, agent_rows, feedback_rows, rng, echo=False):
+def assemble(user_rows, agent_rows, feedback_rows, rng, echo=False, greeting=True):
     """The audio (samples, 2), and each of the user's pauses as (its start, what it is)."""
     user, agent, truth, now = np.zeros(to_samples(900), np.float32), np.zeros(to_samples(900), np.float32), [], 0.5
 
@@ -21,10 +21,12 @@ def assemble(user_rows, agent_rows, feedback_rows, rng, echo=False):
         channel[to_samples(onset) :][: len(samples)] += samples
         return [(start - first + onset, end - first + onset) for start, end in row.spans]
 
+    now = place(agent, agent_rows[0], now)[-1][1] + 0.5 if greeting else now
     for row in user_rows:
         spans = place(user, row, now)
         for (_, end), (resume, _) in pairwise(spans):
-            truth += [(end, "hold")] * (resume - end >= 0.25)
+            if resume - end >= 0.25:
+                truth.append((end, "hold"))
             if 0.6 < resume - end < 1.5:  # the agent cuts in, and gives way when the user carries on
                 place(agent, agent_rows[rng.integers(len(agent_rows))], end + 0.45, until_s=resume - end)
         truth.append((spans[-1][1], "end"))

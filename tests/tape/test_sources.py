@@ -22,15 +22,13 @@ SIDES = {
     "A": [(0.0, 0.3, "where"), (0.3, 0.6, "is"), (0.6, 1.0, "it"), (2.0, 2.3, "yeah")],
     "B": [(1.4, 1.8, "over"), (1.8, 2.6, "there"), (2.6, 3.0, "somewhere")],
 }
+SPEECH = SpeechConfig(recogniser="openai/whisper-tiny", beams=2)
 TAPE = "<user>where is it [C.LISTEN] <user><SIL>\n[S.SPEAK] over there [C.SPEAK] <user>yeah [C.SPEAK] somewhere"
 
 
 def made(*paths, **settings):
     parts = find_parts(paths)
-    return [
-        make_tapes(part, CallConfig(**settings), SpeechConfig(recogniser="openai/whisper-tiny", beams=2))
-        for part in parts
-    ]
+    return [make_tapes(part, CallConfig(**settings), SPEECH) for part in parts]
 
 
 def tapes(*paths):
@@ -165,7 +163,9 @@ def test_with_audio_the_user_is_what_the_recogniser_hears_unless_it_hears_someth
     assert spoken == rows[1].text.upper()
     assert len(heard) > 10 and not heard.isupper()
     soundfile.write(tmp_path / "sw007.wav", channels[:, ::-1], 16000)
-    assert "word error rate" in made(tmp_path, max_word_error_rate=0.5)[0].bad[0].cause
+    assert made(tmp_path, max_word_error_rate=0.5)[0].tapes == [tape]
+    (part,) = find_parts([tmp_path], DataConfig(user_channel=0))
+    assert "word error rate" in make_tapes(part, CallConfig(), SPEECH).bad[0].cause
 
 
 def test_show(tmp_path):

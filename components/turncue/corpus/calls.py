@@ -15,29 +15,32 @@ _SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are t
 _ECHO_DB, _ECHO_TAIL_S = 10, 0.3
 _CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
 FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
-_MAX_HOLD_S = 5.0
+MAX_HOLD_S = 5.0
+_PATIENCE_S = 2.0  # a caller who speaks again later than this may only be tired of waiting for an answer
+_INSISTING_S = 2.0  # of talk over the agent, which no backchannel lasts
+_ONE_BREATH_S = 0.5
 
 
 @dataclass(frozen=True)
 class CallTurn:
     spans: list[Span]
     label: Label
+    how: str = "what came next in the call"
 
     @property
     def labelled(self) -> dict[str, str]:
-        return {"label": self.label, "label_by": "rule", "label_how": "what came next in the call"}
+        return {"label": self.label, "label_by": "rule", "label_how": self.how}
 
 
-def sides_of(user: Samples, agent: Samples) -> tuple[list[Span], list[Span]] | None:
-    """The user's speech and the agent's playback, or None if the channels are not two sides of a call."""
-    user_levels, agent_levels = levels_db(user), levels_db(agent)
-    if min(user_levels.std(), agent_levels.std()) < 1 or np.corrcoef(user_levels, agent_levels)[0, 1] > _SAME_SOUND:
-        return None
-    return sides_given(user, speech_spans(agent))
+def carry_one_sound(left: Samples, right: Samples) -> bool:
+    levels = [levels_db(left), levels_db(right)]
+    if len(levels[0]) < 2:
+        return True
+    return bool(min(one.std() for one in levels) > 0.01 and np.corrcoef(levels[0], levels[1])[0, 1] > _SAME_SOUND)
 
 
 def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], list[Span]] | None:
-    """The same when the agent's speech is known. None if either side never has the floor."""
+    """The user's speech and the agent's playback. None if either side never has the floor."""
     user_levels, spoken, playback = levels_db(user), speech_spans(user), merge(agent_speech, _AGENT_PAUSE_S)
     times = (np.arange(len(user_levels)) + 0.5) * LEVEL_FRAME_S
     may_echo = within(times, [(start, end + _ECHO_TAIL_S) for start, end in playback])
@@ -62,6 +65,37 @@ def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
             turn = []
 
 
+def turns_by_the_caller(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
+    """Where turncue drove the agent, what the agent did is turncue's own decision, and can label nothing."""
+    floor = _without_brief_overlaps(spoken, playback)
+    turn: list[Span] = []
+    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
+        turn.append(span)
+        replied = next((max(a, span[1]) for a, b in playback if span[0] < a < resume and b > span[1]), None)
+        if replied is not None and resume - replied > _CUT_IN_S:
+            label = Label.COMPLETE  # the caller could have objected, and listened instead
+        elif replied is None and resume - span[1] > _PATIENCE_S:
+            label = Label.HOLDS
+        else:
+            continue
+        yield CallTurn(turn, label, "what the caller did next")
+        turn = []
+
+
+def _without_brief_overlaps(spoken: list[Span], playback: list[Span]) -> list[Span]:
+    """Only whether the agent stopped would tell "stop" from "mm-hm". One who was cut off and carries on is kept."""
+    kept: list[Span] = []
+    for start, end in merge(spoken, _ONE_BREATH_S):
+        spans = [span for span in spoken if start <= span[0] < end]
+        began = next((a for a, b in playback if a <= start < b), None)
+        was_cut_off = (
+            began is not None and bool(kept) and start - began <= _CUT_IN_S and began - kept[-1][1] < _PATIENCE_S
+        )
+        if began is None or was_cut_off or sum(b - a for a, b in spans) >= _INSISTING_S:
+            kept += spans
+    return kept
+
+
 def _is_feedback(span: Span, playback: list[Span]) -> bool:
     """Brief, well inside the agent's speech, and the agent talked on."""
     start, end = span
@@ -75,4 +109,4 @@ def _what_ended(span: Span, resume: float, playback: list[Span]) -> Label | None
     if replies and (resume - max(end, replies[0][0]) > _CUT_IN_S or replies[0][1] < resume):
         return Label.COMPLETE
     # With no reply and no more speech, nothing shows whether the user had finished.
-    return Label.HOLDS if resume - end > _MAX_HOLD_S else None
+    return Label.HOLDS if resume - end > MAX_HOLD_S else None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -11,13 +12,18 @@ from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import merge
 from turncue.clock import Samples, Span, to_samples
 from turncue.config import Config
+from turncue.corpus.calls import MAX_HOLD_S
 from turncue.corpus.ingest import BadRow
 from turncue.corpus.schema import MIN_PAUSE_S, Label, Row, intervals
 from turncue.corpus.vad import speech_spans
+from turncue.corpus.voices import widest_contrast
 
 BY_DEFAULT = "whether it has speech"
 # A teacher that hears only a word or two knows less than the label does.
 _MIN_TEACHER_CONTEXT_S = 0.8
+_MAX_TURN_S, _MAX_TRANSCRIBED_TURN_S, _LONG_TURN_S = 20, 40, 10
+# One real voice passes the first in under 1 clip in 100. A long clip with no text is more likely a call.
+_TWO_VOICES, _TWO_VOICES_IF_LONG = 10, 7
 
 
 class LabelConfig(Config):
@@ -40,6 +46,12 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
     if not spans and (row.label or row.text):
         said = f"is labelled {row.label}" if row.label else "has a transcript"
         return BadRow(f"{row.source} id {row.id}", f"{said}, but no speech was found in it")
+    if row.label is None and spans and (doubt := _why_not_one_turn(samples, spans, bool(row.text))):
+        return BadRow(
+            f"{row.source} id {row.id}",
+            f"has no label and {doubt}, so it is not one turn. For a call, record each side on its own channel, or "
+            "give its turns as rows with start and end; for a monologue, give it a label",
+        )
     update: dict[str, object] = {"speech": intervals(spans)}
     if row.label is None:
         update |= {"label": Label.COMPLETE if spans else Label.NOISE, "label_by": "rule", "label_how": BY_DEFAULT}
@@ -50,6 +62,18 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
     if config.teacher and spans:
         update["teacher"] = _teacher_scores(samples, spans)
     return row.model_copy(update=update)
+
+
+def _why_not_one_turn(samples: Samples, spans: list[Span], has_text: bool) -> str | None:
+    """A call on one channel would otherwise teach that each of its turns' ends is a hold."""
+    if (length_s := spans[-1][1] - spans[0][0]) > (_MAX_TRANSCRIBED_TURN_S if has_text else _MAX_TURN_S):
+        return f"{length_s:.0f} s of talk, like a call with both sides mixed into one channel"
+    if (pause_s := max((start - end for (_, end), (start, _) in pairwise(spans)), default=0)) > MAX_HOLD_S:
+        return f"a pause of {pause_s:.0f} s, like one side of a call"
+    limit = _TWO_VOICES_IF_LONG if length_s > _LONG_TURN_S and not has_text else _TWO_VOICES
+    if len(spans) > 1 and widest_contrast(samples, spans) > limit:
+        return "two voices, like a call with both sides mixed into one channel"
+    return None
 
 
 @cache

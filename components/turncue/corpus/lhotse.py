@@ -3,6 +3,7 @@
 import gzip
 import json
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,15 +13,15 @@ from pydantic import BaseModel, FiniteFloat, TypeAdapter, ValidationError
 
 from turncue.audio.spans import merge
 from turncue.corpus import calls
-from turncue.corpus.manifests import Fields
+from turncue.corpus.columns import Fields
+from turncue.corpus.manifests import Entry
+from turncue.corpus.words import word_count
 from turncue.errors import TurncueError, describe
 
 _NAME = re.compile(r"(.*?)[_.-]?(cuts|supervisions|recordings)(.*)\.jsonl(?:\.gz)?", re.IGNORECASE)
 _MARKS = re.compile(r"\[[^\]]*\]|\(\(|\)\)")  # as in [noise], and Fisher's (( doubtful words ))
 _FEEDBACK_WORDS = 2
 _SAME_FLOOR_S = 1.0  # a talker who goes on within this has kept the floor
-
-Entry = tuple[int, Fields | str]  # a line's number, with a row or the reason why it gives none
 
 
 class _Source(BaseModel):
@@ -62,8 +63,9 @@ class Segment(BaseModel):
     @property
     def timed_words(self) -> list[tuple[float, float, str]]:
         items = (self.alignment or {}).get("word", [])
+        listed = [list(item.values()) if isinstance(item, dict) else item for item in items]
         timed = TypeAdapter(list[tuple[str, FiniteFloat, FiniteFloat]]).validate_python(
-            [list(item.values() if isinstance(item, dict) else item)[:3] for item in items]
+            [item[:3] if isinstance(item, list) else item for item in listed]
         )
         return [(at, at + length, word) for word, at, length in timed]
 
@@ -124,7 +126,7 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
             yield from ((number, line) for number, line in enumerate(file, start=1) if line.strip())
-    except (gzip.BadGzipFile, EOFError) as error:
+    except (OSError, EOFError, zlib.error) as error:
         raise TurncueError(f"{path.name} is damaged ({error})") from None
 
 
@@ -134,7 +136,7 @@ def _parsed(path: Path, model: type[BaseModel]) -> Iterator[tuple[int, Any]]:
             yield number, model.model_validate(json.loads(line))
         except ValidationError as error:
             yield number, describe(error)
-        except ValueError:
+        except (ValueError, RecursionError):
             yield number, "not JSON; each line must hold one object"
 
 
@@ -168,7 +170,9 @@ def _rows(recording: Recording, numbered: list[tuple[int, Segment]]) -> Iterator
     sides: dict[str, list[Segment]] = defaultdict(list)
     for _, segment in numbered:
         # A transcript of nothing but marks is not speech.
-        sides[str(segment.channel)] += [segment] * bool(segment.words or not segment.text)
+        own = sides[str(segment.channel)]
+        if segment.words or not segment.text:
+            own.append(segment)
     turns: list[tuple[list[Segment], Fields]] = [([one], {}) for side in sides.values() for one in side]
     if len(sides) == 2:
         one, other = sides.values()
@@ -186,11 +190,11 @@ def _turns(own: list[Segment], other: list[Segment]) -> Iterator[tuple[list[Segm
     """In a conversation a segment is not a turn, so what came next labels each pause, as in a recorded call."""
 
     def is_brief(segment: Segment) -> bool:
-        return 0 < len(segment.words) <= _FEEDBACK_WORDS
+        return 0 < word_count(" ".join(segment.words)) <= _FEEDBACK_WORDS
 
     def span(segment: Segment) -> tuple[float, float]:
         """Transcribers leave silence around a segment, which would make "uh-huh" look long."""
-        margin = max(0, segment.duration - calls.FEEDBACK_S / 2) / 2 * is_brief(segment)
+        margin = max(0, segment.duration - calls.FEEDBACK_S / 2) / 2 if is_brief(segment) else 0
         return segment.start + margin, segment.end - margin
 
     by_span = {span(segment): segment for segment in own}
@@ -203,7 +207,8 @@ def _row(recording: Recording, segments: Sequence[Segment]) -> Fields:
     first = segments[0]
     if changes := recording.changes:
         raise TurncueError(f"its recording has a {min(changes)} transform; use the manifest from before augmentation")
-    channels = first.channel if isinstance(first.channel, list) else [first.channel]
+    if not (channels := first.channel if isinstance(first.channel, list) else [first.channel]):
+        raise TurncueError("names no channel")
     source = next((source for source in recording.sources if channels[0] in source.channels), None)
     if source is None:
         raise TurncueError(f"recording {recording.id} has no channel {channels[0]}")

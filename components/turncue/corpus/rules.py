@@ -19,13 +19,15 @@ class SourceRule(Config):
     dev_share: float | None = Field(None, ge=0, lt=1)
     test_share: float | None = Field(None, ge=0, lt=1)
     teacher: bool = Field(True, description="Whether `label.teacher` is asked about it.")
+    user_channel: Literal[0, 1] | None = Field(None, description="Replaces `data.user_channel`.")
+    agent_ran_turncue: bool = Field(False, description="Its two-channel calls are then labelled as captured ones.")
     copies: int | None = Field(None, ge=1, description="Differently augmented copies to train on.")
 
 
 class DataConfig(Config):
     paths: list[Annotated[str, BeforeValidator(str)]] = Field([], description="Local or s3://; none means the sample.")
     sources: dict[str, SourceRule] = Field({}, description="By source name; `*` matches anything. First match wins.")
-    user_channel: Literal[0, 1] | None = Field(None, description="In a two-channel call; the agent is on the other.")
+    user_channel: Literal[0, 1] | None = Field(None, description="In two-channel calls; by default, found from them.")
     dev_share: float = Field(0.1, ge=0, lt=1)
     test_share: float = Field(0.1, ge=0, lt=1)
     max_bad_share: float = Field(0.25, ge=0, le=1, description="A run stops if more of the rows are bad.")
@@ -38,6 +40,10 @@ class DataConfig(Config):
 
     def rule(self, source: str) -> SourceRule:
         return first_match(source, self.sources, SourceRule())
+
+    def user_channel_of(self, source: str) -> int | None:
+        own = self.rule(source).user_channel
+        return self.user_channel if own is None else own
 
 
 def first_match(source: str, by_pattern: Mapping[str, Value], default: Value) -> Value:

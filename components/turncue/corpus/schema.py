@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from turncue.audio.pcm import to_int16
 from turncue.clock import SAMPLE_RATE, Samples, Span
@@ -25,6 +25,8 @@ TIME_SLACK_S = 0.1
 _VERSION_KEY = b"turncue.dataset_version"
 
 Split = Literal["train", "dev", "test"]
+# A file's name, or an escape in JSON, can hold what UTF-8 cannot.
+_Text = Annotated[str, AfterValidator(lambda text: text.encode(errors="backslashreplace").decode())]
 
 
 class Label(StrEnum):
@@ -69,7 +71,7 @@ class Interval(Config):
 
 
 class Word(Interval, extra="ignore"):
-    word: str
+    word: _Text
 
 
 class Audio(Config):
@@ -84,23 +86,23 @@ def flac_audio(samples: Samples) -> Audio:
 
 
 class Row(Config):
-    id: str
+    id: _Text
     audio: Audio = Field(description="Mono, 16 kHz.")
     duration: float = Field(gt=0)
     sample_rate: int = Field(SAMPLE_RATE, description="Of the original recording.")
-    text: str | None = None
+    text: _Text | None = None
     words: list[Word] | None = None
     speech: list[Interval] | None = None
     playback: list[Interval] | None = Field(None, description="When the agent was speaking.")
     intent_time: float | None = Field(None, ge=0, description="When the words first show a wish for the floor.")
     label: Label | None = None
     label_by: Literal["people", "rule", "model"] | None = None
-    label_how: str | None = Field(None, description="The rule, or the models and their answers.")
+    label_how: _Text | None = Field(None, description="The rule, or the models and their answers.")
     teacher: list[float | None] | None = Field(None, description="A model's belief that each span ends the turn.")
-    speaker: str | None = None
-    recording: str | None = Field(None, description="Stands in for an unknown speaker when rows are split.")
-    language: str | None = None
-    source: str
+    speaker: _Text | None = None
+    recording: _Text | None = Field(None, description="Stands in for an unknown speaker when rows are split.")
+    language: _Text | None = None
+    source: _Text
     split: Split | None = None
 
     @model_validator(mode="after")

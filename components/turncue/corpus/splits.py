@@ -1,15 +1,20 @@
 """Train, dev and test splits that share no speaker, and that stay put as data is added."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import pairwise
 from typing import Any
 
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label, Split
 from turncue.errors import TurncueError
 
-COLUMNS = ["id", "source", "speaker", "recording", "split", "label"]
+COLUMNS = ["id", "source", "speaker", "recording", "split", "label", "speech"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
+# With less, thresholds cannot be calibrated on dev, nor a model judged on test.
+_ENOUGH_TURNS, _ENOUGH_PAUSES, _PAUSE_S = 50, 40, 0.2
+_MOST_BORROWED = 0.25  # of all turns, for each of the two
 
 
 def group_of(row: Mapping[str, Any]) -> str:
@@ -30,27 +35,38 @@ def _fixed_split(row: Mapping[str, Any], config: DataConfig) -> Split | None:
     return use or row["split"]
 
 
+def _shares(source: str, config: DataConfig) -> dict[Split, float]:
+    rule = config.rule(source)
+    if rule.use is not None:
+        return {"test": 0, "dev": 0}
+    return {
+        "test": config.test_share if rule.test_share is None else rule.test_share,
+        "dev": config.dev_share if rule.dev_share is None else rule.dev_share,
+    }
+
+
 def drawn_split(source: str, group: str, config: DataConfig) -> Split:
-    rule, lot = config.rule(source), lot_of(group)
-    test = config.test_share if rule.test_share is None else rule.test_share
-    dev = config.dev_share if rule.dev_share is None else rule.dev_share
-    return "test" if lot < test else "dev" if lot < test + dev else "train"
+    shares, lot = _shares(source, config), lot_of(group)
+    return "test" if lot < shares["test"] else "dev" if lot < shares["test"] + shares["dev"] else "train"
 
 
 def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict[str, Split]:
     """Each group's split. Where its rows disagree, the one furthest from training wins."""
     fixed: dict[str, Split] = {}
     drawn: dict[str, Split] = {}
-    with_turns = set()
+    turns, pauses, by_chance = Counter[str](), Counter[str](), set[tuple[str, str]]()
     for row in rows:
         group, split = group_of(row), _fixed_split(row, config)
         target, split = (fixed, split) if split else (drawn, drawn_split(row["source"], group, config))
         target[group] = max(split, target.get(group, split), key=SPLITS.index)
         if Label(row["label"]).is_finished_turn:
-            with_turns.add(group)
+            turns[group] += 1
+        pauses[group] += sum(b["start"] - a["end"] >= _PAUSE_S for a, b in pairwise(row.get("speech") or []))
+        by_chance |= {(group, split) for split, share in _shares(row["source"], config).items() if share}
     splits = drawn | fixed
+    named = set(fixed.values())
     for wanted in SPLITS:
-        holders = {split: [group for group in with_turns if splits[group] == split] for split in SPLITS}
+        holders = {split: [group for group in turns if splits[group] == split] for split in SPLITS}
         if holders[wanted]:
             continue
         # A small corpus may leave a split empty. Nothing that was set aside by name may go back into training.
@@ -63,7 +79,36 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
         if not spare:
             raise TurncueError(
                 f"no complete turn is left for the {wanted} split. Train, dev and test never share a speaker, "
-                f"and the data has complete turns from {len(with_turns)} speakers or recordings"
+                f"and the data has complete turns from {len(turns)} speakers or recordings"
             )
         splits[min(spare, key=lot_of)] = wanted
+    for wanted in ("test", "dev"):
+        # A split that the data names stays as it is, and one that it leaves out may borrow from a named train split.
+        spare = [
+            group
+            for group in turns
+            if splits[group] == "train" and (group, wanted) in by_chance and not (group in fixed and wanted in named)
+        ]
+        _top_up(splits, wanted, spare, turns, pauses)
     return splits
+
+
+def _top_up(
+    splits: dict[str, Split], wanted: Split, spare: list[str], turns: Counter[str], pauses: Counter[str]
+) -> None:
+    """Borrows those whose lots came nearest to it, so that few move when data is added."""
+    own = [group for group, split in splits.items() if split == wanted]
+    has_turns, has_pauses = (sum(counts[group] for group in own) for counts in (turns, pauses))
+    in_train, total = sum(count for group, count in turns.items() if splits[group] == "train"), turns.total()
+    wanted_pauses = min(_ENOUGH_PAUSES, _MOST_BORROWED * pauses.total())
+    for group in sorted(spare, key=lot_of):
+        if has_turns >= _MOST_BORROWED * total or (has_turns >= _ENOUGH_TURNS and has_pauses >= wanted_pauses):
+            return
+        # One talkative speaker must not empty the train split.
+        if in_train - turns[group] >= total / 3 and has_turns + turns[group] <= total / 3:
+            splits[group] = wanted
+            has_turns, has_pauses, in_train = (
+                has_turns + turns[group],
+                has_pauses + pauses[group],
+                in_train - turns[group],
+            )

@@ -12,6 +12,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from turncue.audio.spans import within
 from turncue.clock import SAMPLE_RATE, Samples, Span
 from turncue.corpus.schema import Word
+from turncue.corpus.words import UNSPACED
 from turncue.errors import TurncueError
 from turncue.model.from_whisper import whisper_layers
 from turncue.model.log_mel import LogMel
@@ -20,9 +21,8 @@ from turncue.model.pretrained import config_of
 _FRAME_S = 0.02
 _WHISPER_SAMPLES, _PADDING_S = 30 * SAMPLE_RATE, 3
 _SNAP_FRAMES = 8  # a boundary this near a pause is at that pause
-# Scripts that put no space between words are timed by character: Thai to Myanmar, Khmer, kana, and Han.
-_UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
-_WORD = re.compile(rf"\s*(?:[{_UNSPACED}][^\w\s]*|[^\s{_UNSPACED}]+)")
+# Scripts that put no space between words are timed by character.
+_WORD = re.compile(rf"\s*(?:[{UNSPACED}][^\w\s]*|[^\s{UNSPACED}]+)")
 
 
 class Aligner:

@@ -1,13 +1,16 @@
 """Scores a model on any data that a run could read, in this process."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from turncue.corpus.ingest import BadRow, ingest
+from turncue.corpus.ingest import ingest
 from turncue.corpus.labelling import LabelConfig, label
+from turncue.corpus.notices import Notice, Tell
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row
+from turncue.corpus.sides import with_user_channels
 from turncue.corpus.sources import find_batches
 from turncue.errors import TurncueError
 from turncue.evaluation.peer import Peer
@@ -17,21 +20,22 @@ from turncue.streaming.detector import Detector
 
 
 def given_rows(paths: Sequence[Path], config: DataConfig) -> Iterator[Row]:
-    return (row for batch in find_batches(paths) for row in ingest(batch, config) if isinstance(row, Row))
+    batches = with_user_channels(find_batches(paths), config)
+    return (row for batch in batches for row in ingest(batch, config) if isinstance(row, Row))
 
 
 def labelled_rows(
     paths: Sequence[Path],
     config: DataConfig,
     split: str | None,
-    on_bad_row: Callable[[BadRow], None],
+    on_bad_row: Tell,
     on_progress: Callable[[int, int], None],
 ) -> Iterator[Row]:
-    """With `split`, rows that name another split are left out."""
-    batches = find_batches(paths)
+    """With `split`, rows that name another split are left out. `on_bad_row` hears every other notice too."""
+    batches, tally = with_user_channels(find_batches(paths, on_bad_row), config, on_bad_row), Counter[str]()
     for number, batch in enumerate(batches):
         on_progress(number, len(batches))
-        for outcome in ingest(batch, config):
+        for outcome in ingest(batch, config, tally):
             if isinstance(outcome, Row) and split and outcome.split not in (split, None):
                 continue
             outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome
@@ -39,6 +43,8 @@ def labelled_rows(
                 yield outcome
             else:
                 on_bad_row(outcome)
+    for what, count in tally.items():
+        on_bad_row(Notice("data", f"{count} {what}"))
 
 
 def traces_beside_peer(rows: Iterable[Row], detector: Detector, with_peer: bool) -> list[Trace]:

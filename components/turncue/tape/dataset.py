@@ -50,6 +50,7 @@ class Made:
     tapes: list[StoredTape] = field(default_factory=list)
     bad: list[BadRow] = field(default_factory=list)
     filtered: Counter[str] = field(default_factory=Counter)  # chats, by the reason
+    tally: Counter[str] = field(default_factory=Counter)  # calls with audio, by the user's channel
 
 
 def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: "Judge | None" = None) -> Made:
@@ -60,6 +61,8 @@ def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: "
                 chats.append(dialogue)
             else:
                 made.tapes.append(StoredTape(name, part.source, "call", call_tape(dialogue, config, speech)[1]))
+                if heard := dialogue.audio.get(dialogue.roles()[0]):
+                    made.tally[f"calls have the user on channel {heard[1]}"] += 1
         except (TurncueError, UnicodeDecodeError, ValidationError) as error:
             cause = describe(error) if isinstance(error, ValidationError) else str(error)
             made.bad.append(BadRow(f"{part.source} {name}", cause))

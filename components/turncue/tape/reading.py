@@ -35,6 +35,7 @@ def _chat(chat: Chat) -> str:
 def _call(call: Call, config: CallConfig, speech: SpeechConfig) -> str:
     segments, tape = call_tape(call, config, speech)
     title = "call {}: the user is {}, and the agent {}".format(call.id, *call.roles())
+    title += "".join(f"; {side} is on channel {channel}" for side, (_, channel) in call.audio.items())
     return "\n".join([title, "", f"Events ({_LEGEND})", *map(_event, segments), "", "Tape", as_lines(tape)])
 
 

@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
-from turncue.audio.files import mono, open_file, read_recording
+from turncue.audio.files import mono
 from turncue.errors import TurncueError
 from turncue.evaluation.word_errors import word_error_rate
 from turncue.model.pretrained import config_of
+from turncue.tape.channels import read_channels
 from turncue.tape.config import SpeechConfig
-from turncue.tape.dialogues import MAX_CALL_S, Call, chunks_of
+from turncue.tape.dialogues import Call, chunks_of
 from turncue.tape.events import Chunk
 from turncue.tape.perception import SpanFinder, Speech
 from turncue.tape.recogniser import recogniser
@@ -23,10 +24,10 @@ _WORDS_AT_ONCE = 150
 
 def heard_sides(call: Call, max_word_error_rate: float, speech: SpeechConfig) -> dict[str, list[Chunk]]:
     recognise, heard = recogniser(speech), {}
+    recordings = {path: read_channels(path) for path in dict.fromkeys(path for path, _ in call.audio.values())}
     for side, (path, channel) in call.audio.items():
         try:
-            with open_file(path) as file:
-                samples = mono(read_recording(file, MAX_CALL_S)[0], channel)
+            samples = mono(recordings[path], channel)
         except TurncueError as error:
             raise TurncueError(f"{path}: {error}") from None
         finder = SpanFinder()

@@ -15,9 +15,12 @@ import pyarrow.parquet as pq
 
 from turncue.audio import files
 from turncue.corpus import lhotse
-from turncue.corpus.sources import visible_files
+from turncue.corpus.discovery import tell_skipped, visible_files
+from turncue.corpus.notices import Tell, tell_nobody
+from turncue.corpus.rules import DataConfig
 from turncue.errors import TurncueError
 from turncue.tape import transcripts
+from turncue.tape.channels import sides_by_channel
 from turncue.tape.dialogues import AGENT_NAMES, USER_NAMES, Call, Chat, Message
 
 MAX_JSON_BYTES = 2 * 2**30
@@ -38,15 +41,18 @@ class Part:
     files: Sequence[Path]
     readers: Callable[[], Mapping[str, Reader]]  # by the dialogue's name
     audio: Mapping[str, Path]
-    user_channel: int = 0
+    user_channel: int | None = None
 
     def read(self, reader: Reader) -> Call | Chat:
         dialogue = reader()
         if isinstance(dialogue, Chat) or dialogue.audio or not (path := self.audio.get(_key(dialogue.id))):
             return dialogue
-        sides = sorted(dialogue.sides)
-        if any(side.lower() in USER_NAMES + AGENT_NAMES for side in sides):
+        if self.user_channel is None:
+            sides = sides_by_channel(dialogue, path)
+        elif any(side.lower() in USER_NAMES + AGENT_NAMES for side in dialogue.sides):
             sides = list(dialogue.roles())[:: -1 if self.user_channel else 1]
+        else:
+            sides = sorted(dialogue.sides)
         return replace(dialogue, audio={side: (path, channel) for channel, side in enumerate(sides)})
 
 
@@ -59,7 +65,7 @@ def _key(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.lower())
 
 
-def find_parts(paths: Sequence[Path], user_channel: int = 0) -> list[Part]:
+def find_parts(paths: Sequence[Path], config: DataConfig | None = None, tell: Tell = tell_nobody) -> list[Part]:
     """Refuses at once any path that cannot be data. Audio is matched to a transcript by its name."""
     listed = {path: visible_files(path) if path.is_dir() else [path] for path in map(Path.absolute, paths)}
     audio = {_key(f.stem): f for found in listed.values() for f in found if f.suffix.lower() in files.SUFFIXES}
@@ -72,9 +78,16 @@ def find_parts(paths: Sequence[Path], user_channel: int = 0) -> list[Part]:
             raise TurncueError(f"{path}: holds no chats and no timed transcripts")
         for source, read, names, readers in made:
             heard = {key: audio[key] for key in map(_key, names) if key in audio}
+            user_channel = config.user_channel_of(source) if config else None
             parts.append(Part(source, [*read, *heard.values()], readers, heard, user_channel))
     if not parts:
         raise TurncueError(f"{paths[0]}: a call's audio needs a timed transcript of the same name")
+    used = {file for part in parts for file in part.files}
+    for path, found in listed.items():
+        skipped = [file for file in found if file not in used and not lhotse.kind_of(file)]
+        tell_skipped(
+            path if path.is_dir() else path.parent, skipped, "as neither a dialogue nor the audio of one", tell
+        )
     return parts
 
 

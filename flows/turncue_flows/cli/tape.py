@@ -37,7 +37,7 @@ def show(
     from turncue_flows.recipe import load_recipe
 
     recipe = load_recipe("tape-small", overrides or [])
-    print(shown_dialogue(find_parts(data, recipe.data.user_channel or 0), call, recipe.calls, recipe.speech))
+    print(shown_dialogue(find_parts(data, recipe.data, console.bad_row), call, recipe.calls, recipe.speech))
 
 
 @tape_app.command(

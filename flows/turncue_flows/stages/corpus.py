@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from turncue.corpus import splits
+from turncue.corpus.batches import Batch, is_file
 from turncue.corpus.ingest import BadRow, ingest
 from turncue.corpus.labelling import LabelConfig, label
+from turncue.corpus.notices import Notice, one_line
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows, write_rows
-from turncue.corpus.sources import Batch
+from turncue.corpus.sides import with_user_channels
 from turncue.errors import TurncueError
 from turncue_flows import versioning
 from turncue_flows.recipe import AudioRecipe
@@ -35,7 +37,6 @@ def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     rows: list[Row] = []
     labels: Counter[str] = Counter()
     seconds = held_s = 0.0
-    call_turns = 0
 
     def flush() -> None:
         if rows:
@@ -48,17 +49,17 @@ def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
             continue
         rows.append(outcome)
         labels[outcome.label or "unlabelled"] += 1
-        call_turns += outcome.playback is not None and outcome.label_by == "rule"
         seconds, held_s = seconds + outcome.duration, held_s + outcome.duration
         if held_s >= _SHARD_S:
             flush()
             held_s = 0
     flush()
-    return {"labels": labels, "seconds": seconds, "call_turns": call_turns, "bad": [asdict(row) for row in bad]}
+    return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
 
 
 def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
-    return write_shards(ingest(batch, config), stem)
+    tally = Counter[str]()
+    return write_shards(ingest(batch, config, tally), stem) | {"tally": tally}
 
 
 def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path) -> Summary:
@@ -76,9 +77,8 @@ def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
     listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
     summary = {"rows": labels.total(), "hours": sum(part.get("seconds", 0) for part in parts) / 3600, "labels": labels}
-    if call_turns := sum(part.get("call_turns", 0) for part in parts):
-        user = context.run.recipe.data.user_channel
-        summary["note"] = f"; {call_turns} are turns from calls, with the user on channel {user} (data.user_channel)"
+    tally = sum((Counter(part.get("tally")) for part in parts), Counter[str]())
+    summary["note"] = "".join(f"; {count} {what}" for what, count in tally.items())
     summary |= {"bad_rows": len(bad), "first_bad_rows": bad[:_BAD_ROWS_SHOWN], "bad_rows_file": str(listing)}
     if not labels or len(bad) > context.run.recipe.data.max_bad_share * (len(bad) + labels.total()):
         raise TurncueError(
@@ -100,15 +100,16 @@ def counted(counts: dict[str, int]) -> str:
 
 def input_files(given: Iterable[Path]) -> list[Any]:
     files = dict.fromkeys(given)
-    return [(file, file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns)) for file in files]
+    return [(one_line(str(file)), is_file(file) and (file.stat().st_size, file.stat().st_mtime_ns)) for file in files]
 
 
 def _ingest(context: Context[AudioRecipe]) -> Summary:
-    config, tasks = context.run.recipe.data, []
-    for index, batch in enumerate(context.run.batches):
+    config, tasks, sides = context.run.recipe.data, [], list[Notice]()
+    for index, batch in enumerate(with_user_channels(context.run.batches, config, sides.append)):
         stem = context.folder / f"{index:05d}"
         tasks.append(Task(partial(_ingest_batch, batch, config, stem), list(batch.files()), Path(f"{stem}-*")))
-    return gathered(context, context.run.map_shards(context, tasks))
+    summary = gathered(context, context.run.map_shards(context, tasks))
+    return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
 
 
 def shard_tasks(context: Context[Any], stage: str, work: Callable[..., Summary]) -> list[Task]:
@@ -161,13 +162,16 @@ INGEST = Stage[AudioRecipe](
     needs=(),
     settings=lambda run: [
         input_files(file for batch in run.batches for file in batch.files()),
-        [batch.source for batch in run.batches],
-        {pattern: rule.role for pattern, rule in run.recipe.data.sources.items()},
+        [(one_line(batch.source), batch.split) for batch in run.batches],
+        {
+            pattern: (rule.role, rule.user_channel, rule.agent_ran_turncue)
+            for pattern, rule in run.recipe.data.sources.items()
+        },
         run.recipe.data.max_bad_share,
         run.recipe.data.user_channel,
     ],
     work=_ingest,
-    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done.get('note', '')}{bad_row_lines(done)}",
+    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done['note']}{bad_row_lines(done)}",
 )
 LABEL = Stage[AudioRecipe](
     "label",

@@ -30,7 +30,7 @@ def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, path: Path) -> 
     if made.tapes:
         write_tapes(made.tapes, path)
     kinds = Counter(f"{tape.origin}s" for tape in made.tapes)
-    return {"labels": kinds, "bad": list(map(asdict, made.bad)), "filtered": made.filtered}
+    return {"labels": kinds, "bad": list(map(asdict, made.bad)), "filtered": made.filtered, "tally": made.tally}
 
 
 def _tapes(context: Context[TapeRecipe]) -> Summary:
@@ -44,7 +44,8 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
     note = f"; chats left out: {', '.join(f'{n} for {why}' for why, n in filtered.most_common())}" if filtered else ""
     if note and not any(part["labels"] for part in parts):
         raise TurncueError(f"no dialogue made a tape{note}")
-    return corpus.gathered(context, parts) | {"note": note}
+    summary = corpus.gathered(context, parts)
+    return summary | {"note": summary["note"] + note}
 
 
 def _version(context: Context[TapeRecipe]) -> Summary:
@@ -131,11 +132,10 @@ TAPES = Stage[TapeRecipe](
     needs=(),
     settings=lambda run: [
         corpus.input_files(file for part in run.parts for file in part.files),
-        [part.source for part in run.parts],
+        [(part.source, part.user_channel) for part in run.parts],
         run.recipe.model_dump(include={"calls": True, "speech": {"recogniser", "language", "beams"}}),
         run.recipe.rewrite and run.recipe.rewrite.identity,
         run.recipe.data.max_bad_share,
-        run.recipe.data.user_channel,
     ],
     work=_tapes,
     describe=lambda done: corpus.counted(done["labels"]) + done["note"] + corpus.bad_row_lines(done),

@@ -1,0 +1,26 @@
+"""The files under a path that was given as data, for audio and tape recipes alike."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from turncue.corpus.notices import Notice, Tell, first_few
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """Links that lead to a folder, or nowhere, are among them, so that they are named when they are skipped."""
+    found = (path for path in sorted(folder.rglob("*")) if path.is_file() or path.is_symlink())
+    return [path for path in found if not _hidden(path.relative_to(folder))]
+
+
+def _hidden(path: Path) -> bool:
+    return any(part.startswith((".", "~$")) or part == "__MACOSX" for part in path.parts)
+
+
+def tell_skipped(folder: Path, skipped: Sequence[Path], why: str, tell: Tell) -> None:
+    if skipped:
+        kinds = Counter(path.suffix.lower() or "with no suffix" for path in skipped)
+        counts = first_few((f"{count} {kind}" for kind, count in kinds.most_common()), 8)
+        names = first_few(path.relative_to(folder).as_posix() for path in skipped)
+        files = "1 file" if len(skipped) == 1 else f"{len(skipped)} files"
+        tell(Notice(str(folder), f"skipped {files} ({counts}) {why}: {names}"))
