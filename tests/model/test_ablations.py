@@ -12,6 +12,7 @@ from turncue.model.memory import Memory
 from turncue.model.weights import save_bundle
 from turncue.states import State, probe
 from turncue.streaming.engine import OnnxEngine
+from turncue.training.objective_config import StateConfig
 from turncue.training.targets import drop_task, keep_to_path, labelled_path, targets_for
 from turncue.training.timeline import Turn
 
@@ -55,9 +56,9 @@ def test_heads_large_enough_for_int8_export(tmp_path):
 
 
 def test_the_single_path_teaches_one_step_to_submit_and_one_verdict():
-    targets = targets_for(TURNS, 60, 0)
+    targets = targets_for(TURNS, 60, StateConfig())
     keep_to_path(targets, TURNS)
-    asked = targets.answers * targets.chance[..., None]
+    asked = targets.answers * targets.sampling_rate[..., None]
     ((submits,), (accepts,)) = (asked[:, probe(a), b].nonzero()[0] for a, b in [(State.LISTEN, 3), (State.SUBMIT, 4)])
     assert 2.1 < (submits + 1) * 0.08 < 2.3
     assert accepts == submits + 1
@@ -65,7 +66,7 @@ def test_the_single_path_teaches_one_step_to_submit_and_one_verdict():
 
 
 def test_a_dropped_task_teaches_the_same_answer_everywhere():
-    targets = targets_for(TURNS, 60, 0)
+    targets = targets_for(TURNS, 60, StateConfig())
     drop_task(targets, "completeness")
     assert targets.answers[:, probe(State.LISTEN), State.SUBMIT].all()
     assert not targets.answers[:, probe(State.SUBMIT), State.ACCEPT].all()

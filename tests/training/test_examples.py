@@ -11,15 +11,16 @@ from turncue.audio.spans import levels_db, within
 from turncue.corpus.ingest import ingest
 from turncue.corpus.labelling import LabelConfig
 from turncue.corpus.labelling import label as labelled
+from turncue.corpus.pools import Surroundings
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label
 from turncue.corpus.sources import find_batches
 from turncue.states import QUESTIONS, State, probe, successors
 from turncue.training.features import encode
-from turncue.training.hesitations import with_hesitations, word_gaps
-from turncue.training.overlaps import Talk, compose_overlaps
+from turncue.training.objective_config import StateConfig
+from turncue.training.pauses import with_hesitations, word_gaps
 from turncue.training.scene_config import SceneConfig
-from turncue.training.scenes import Surroundings, compose
+from turncue.training.scenes import compose
 from turncue.training.store import SceneStore, write_scenes
 from turncue.training.targets import targets_for
 from turncue.training.timeline import Turn
@@ -27,12 +28,12 @@ from turncue.training.timeline import Turn
 SPANS = [(0.5, 1.5), (2.0, 3.0)]
 
 
-def taught(turn, asked, at_s, teacher_weight=0.5):
-    targets, step = targets_for([turn], 80, teacher_weight), int(at_s / 0.08)
+def target_of(turn, asked, at_s, teacher_weight=0.5):
+    targets, step = targets_for([turn], 80, StateConfig(teacher_weight=teacher_weight)), int(at_s / 0.08)
     answer = targets.answers[step, asked]
     return (
         {State(state): round(float(answer[state]), 2) for state in answer.nonzero()[0]}
-        if targets.chance[step, asked]
+        if targets.sampling_rate[step, asked]
         else None
     )
 
@@ -56,25 +57,25 @@ def taught(turn, asked, at_s, teacher_weight=0.5):
     ],
 )
 def test_targets_while_the_agent_listens(label, state, at_s, answer):
-    assert taught(Turn(label, SPANS, [None, None], playback=False), probe(state), at_s) == (answer and {answer: 1})
+    assert target_of(Turn(label, SPANS, [None, None], playback=False), probe(state), at_s) == (answer and {answer: 1})
 
 
 def test_targets_during_playback():
     asked = probe(State.LISTEN, playback=True)
-    assert taught(Turn(Label.BACKCHANNEL, SPANS, [None, None], True), asked, 3.2) == {State.BACKCHANNEL: 1}
+    assert target_of(Turn(Label.BACKCHANNEL, SPANS, [None, None], True), asked, 3.2) == {State.BACKCHANNEL: 1}
     late = Turn(Label.COMPLETE, SPANS, [None, None], True, intent_time=2.3)
-    assert [taught(late, asked, at_s) for at_s in (1.8, 2.4)] == [{State.LISTEN: 1}, {State.INTERRUPT: 1}]
+    assert [target_of(late, asked, at_s) for at_s in (1.8, 2.4)] == [{State.LISTEN: 1}, {State.INTERRUPT: 1}]
 
 
 def test_a_teacher_shares_the_target_but_a_true_end_wins_in_the_end():
     turn, asked = Turn(Label.COMPLETE, SPANS, [0.8, 0.2], False), probe(State.LISTEN)
-    in_hold, *after_end = (taught(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 3.7, 4.5))
+    in_hold, *after_end = (target_of(turn, asked, at_s)[State.SUBMIT] for at_s in (1.7, 3.2, 3.7, 4.5))
     assert 0 < in_hold < after_end[0] < after_end[1] < after_end[2] == 1
 
 
-def test_a_source_with_only_holds_is_taught_by_the_teacher_alone():
+def test_a_source_with_only_holds_takes_its_targets_from_the_teacher_alone():
     turn = Turn(Label.HOLDS, [(0.5, 1.0), (2.0, 2.5)], [0.8, 0.2], False)
-    assert [taught(turn, probe(State.LISTEN), at_s)[State.SUBMIT] for at_s in (1.7, 3.2)] == [0.8, 0.2]
+    assert [target_of(turn, probe(State.LISTEN), at_s)[State.SUBMIT] for at_s in (1.7, 3.2)] == [0.8, 0.2]
 
 
 def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
@@ -82,8 +83,8 @@ def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
     placed = [turn.text or "" for _, turns in scenes for turn in turns if turn.label is not Label.HOLDS]
     assert sorted(placed) == sorted(row.text or "" for row in sample_rows)
     for audio, turns in scenes:
-        targets = targets_for(turns, len(audio) // 1280, 0.5)
-        np.testing.assert_allclose(targets.answers.sum(-1)[targets.chance > 0], 1)
+        targets = targets_for(turns, len(audio) // 1280, StateConfig())
+        np.testing.assert_allclose(targets.answers.sum(-1)[targets.sampling_rate > 0], 1)
         for state in QUESTIONS:
             for playback in (False, True):
                 assert set(targets.answers[:, probe(state, playback)].any(0).nonzero()[0]) <= set(
@@ -116,8 +117,11 @@ def test_a_pause_cut_into_speech_is_silent_and_loses_none_of_it(sample_rows):
     row = next(row for row in sample_rows if len(row.spans) == 1 and row.duration > 3)
     gaps = word_gaps(row.samples(), row.spans, [1.0, 2.0, row.spans[0][1]])
     assert gaps == [1.0, 2.0]
-    samples, spans, origins = with_hesitations(np.random.default_rng(0), row.samples(), row.spans, gaps)
-    assert origins == [None] * (len(spans) - 1) + [0] != [0]
+    fluent = Turn(row.label, row.spans, [0.9], False)
+    samples, turn = with_hesitations(row.samples(), fluent, gaps, SceneConfig(), np.random.default_rng(0))
+    spans = turn.spans
+    assert turn.teacher == [None] * (len(spans) - 1) + [0.9] != [0.9]
+    assert turn.cut_short == tuple(range(len(spans) - 1))
     assert sum(end - start for start, end in spans) == pytest.approx(row.spans[0][1] - row.spans[0][0])
     assert rms(samples[round(16000 * spans[0][1]) : round(16000 * spans[1][0])]) < rms(row.samples()) / 10
 
@@ -145,19 +149,19 @@ def test_the_silence_itself_does_not_tell_a_hold_from_an_end(real_data):
     assert told_apart((audio, [turn.spans for turn in turns]) for audio, turns in scenes) < 0.08
 
 
-def test_overlap_scenes_hold_every_kind_of_sound_over_the_agent_and_teach_nothing_about_ends(sample_rows):
+def test_overlap_scenes_hold_every_kind_of_sound_over_the_agent_and_no_targets_about_ends(sample_rows):
     around = Surroundings([row for row in sample_rows if row.label is Label.NOISE], [])
-    scenes = list(compose_overlaps(Talk.of(sample_rows), around, SceneConfig(), 150, np.random.default_rng(0)))
+    scenes = list(compose(sample_rows, around, SceneConfig(), np.random.default_rng(0), overlap_s=150))
     assert 150 <= sum(len(audio) for audio, _ in scenes) / 16000 < 180
     answered = set()
     for audio, turns in scenes:
         assert all(one.end <= other.start for one, other in pairwise(turns)) and turns[-1].end < len(audio) / 16000
-        targets = targets_for(turns, len(audio) // 1280, 0)
-        assert not targets.chance[:, probe(State.LISTEN)].any()
+        targets = targets_for(turns, len(audio) // 1280, StateConfig())
+        assert not targets.sampling_rate[:, probe(State.LISTEN)].any()
         answered |= set(targets.answers[:, [probe(state, True) for state in QUESTIONS]].nonzero()[2])
     assert answered == set(State) - {State.START}
 
 
 def test_a_request_that_is_over_no_longer_interrupts():
     turn, asked = Turn(Label.COMPLETE, SPANS, [None, None], True), probe(State.LISTEN, playback=True)
-    assert [taught(turn, asked, at_s) for at_s in (3.5, 4.2)] == [{State.INTERRUPT: 1}, {State.SUBMIT: 1}]
+    assert [target_of(turn, asked, at_s) for at_s in (3.5, 4.2)] == [{State.INTERRUPT: 1}, {State.SUBMIT: 1}]

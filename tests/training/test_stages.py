@@ -6,6 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config, WhisperConfig
 
 from turncue.audio.pcm import to_int16
+from turncue.corpus.pools import Surroundings
 from turncue.model import pretrained
 from turncue.model.config import ModelConfig
 from turncue.model.encoder import StreamingEncoder
@@ -16,7 +17,7 @@ from turncue.training.features import encode
 from turncue.training.objective import collate
 from turncue.training.objective_config import AlignConfig, DistilConfig, StateConfig
 from turncue.training.scene_config import SceneConfig
-from turncue.training.scenes import Surroundings, compose
+from turncue.training.scenes import compose
 from turncue.training.state_prediction import StatePrediction
 from turncue.training.store import SceneStore, write_scenes
 from turncue_flows.recipe import load_recipe

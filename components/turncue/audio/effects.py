@@ -22,8 +22,12 @@ def rms(samples: Samples) -> float:
     return float(np.sqrt(np.mean(np.square(samples)) + 1e-12))
 
 
+def amplified(samples: Samples, gain_db: float, divisor: float = 1) -> Samples:
+    return samples * np.float32(10 ** (gain_db / 20) / divisor)
+
+
 def at_level(samples: Samples, level_db: float) -> Samples:
-    return samples * np.float32(10 ** (level_db / 20) / rms(samples))
+    return amplified(samples, level_db, rms(samples))
 
 
 def _shaped_noise(rng: Generator, size: int, hertz: np.ndarray, magnitude: np.ndarray) -> Samples:

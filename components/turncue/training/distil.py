@@ -41,10 +41,10 @@ class Crops(Examples):
         busy = within(step_ends(len(audio)), [(start, end + 0.2) for turn in turns for start, end in turn.spans])
         starts = rng.integers(len(audio) - steps + 1, size=_CROP_TRIES)
         crop = max((slice(start, start + steps) for start in starts), key=lambda crop: busy[crop].sum())
-        targets = targets_for(turns, len(audio), self._config.teacher_weight, self._hold_weights[scene])
+        targets = targets_for(turns, len(audio), self._config, self._hold_weights[scene])
         example = {
             "weights": np.where(busy[crop], 1, _SILENCE_WEIGHT).repeat(FRAMES_PER_STEP),
-            "answers": (targets.answers * (targets.chance * targets.weight)[..., None])[crop],
+            "answers": (targets.answers * (targets.sampling_rate * targets.weight)[..., None])[crop],
         }
         mels = self._log_mel(torch.from_numpy(to_float(audio[crop].ravel()))[None])[0]
         return {"mels": mels} | {name: torch.tensor(array, dtype=torch.float32) for name, array in example.items()}
@@ -70,12 +70,12 @@ class Distillation(Objective):
         )
         self.register_buffer("illegal", illegal_transitions())
         # A few of Whisper's dimensions are huge; standardised, they all count alike.
-        states = self._teach(sample_mels).flatten(0, 1)
+        states = self._teacher_states(sample_mels).flatten(0, 1)
         self.register_buffer("mean", states.mean(0))
         self.register_buffer("deviation", states.std(0) + 1e-3)
 
     @torch.no_grad()
-    def _teach(self, mels: Tensor) -> Tensor:
+    def _teacher_states(self, mels: Tensor) -> Tensor:
         """The teacher's states at 25 Hz. Deeper ones lean more on the future, so they are asked for later."""
         layers, states = list(whisper_layers(self.teacher, mels)), []
         for depth in self._depths:
@@ -86,7 +86,7 @@ class Distillation(Objective):
 
     def forward(self, batch: Batch) -> Tensor:
         mels = self.cast(batch["mels"])
-        features, target = self.encoder(mels), (self._teach(mels) - self.mean) / self.deviation
+        features, target = self.encoder(mels), (self._teacher_states(mels) - self.mean) / self.deviation
         positions = self.teacher.embed_positions(torch.arange(0, mels.shape[1] // 2, 2, device=mels.device))
         predicted = features + self.position_term(positions)
         errors = nn.functional.smooth_l1_loss(predicted.float(), target.float(), reduction="none").mean(-1)

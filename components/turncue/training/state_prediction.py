@@ -43,7 +43,7 @@ class ProbedScenes(Examples):
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]
         turns, length, config = self._features.turns(scene), self._features.steps[scene], self._config
-        targets = targets_for(turns, length, config.teacher_weight, self._hold_weights[scene], config.pause_weights)
+        targets = targets_for(turns, length, config, self._hold_weights[scene], config.pause_weights)
         if config.single_path:
             keep_to_path(targets, turns)
         if config.tasks != "both":

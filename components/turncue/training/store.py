@@ -5,21 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+from pydantic import TypeAdapter
 
-from turncue.training.timeline import Turn, codec
+from turncue.training.timeline import Turn
 
 
 def write_scenes(scenes: Iterable[tuple[np.ndarray, list[Turn]]], path: Path) -> int:
     """Each array has one row per step. Returns the number of steps written."""
     schema = pa.schema({"data": pa.large_binary(), "dtype": pa.string(), "steps": pa.int32(), "turns": pa.binary()})
-    timeline, steps = codec(), 0
+    timeline, steps = TypeAdapter(list[Turn]), 0
     with pa.ipc.new_file(path, schema) as writer:
         for array, turns in scenes:
-            writer.write(
-                pa.record_batch(
-                    [[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)]], schema
-                )
-            )
+            columns = [[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)]]
+            writer.write(pa.record_batch(columns, schema))
             steps += len(array)
     return steps
 
@@ -28,7 +26,7 @@ class SceneStore:
     def __init__(self, files: Sequence[Path]) -> None:
         readers = [pa.ipc.open_file(pa.memory_map(str(file))) for file in files]
         self._scenes = [reader.get_batch(index) for reader in readers for index in range(reader.num_record_batches)]
-        self._timeline = codec()
+        self._timeline = TypeAdapter(list[Turn])
         self.file_of = np.repeat(np.arange(len(files)), [reader.num_record_batches for reader in readers])
         self.steps = np.array([scene["steps"][0].as_py() for scene in self._scenes], int)
 

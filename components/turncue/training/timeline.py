@@ -2,14 +2,13 @@
 
 from dataclasses import replace
 
-from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 
 from turncue.clock import Span
-from turncue.corpus.schema import Label
+from turncue.corpus.schema import Label, Row
 
 
-@dataclass(frozen=True)
+@dataclass
 class Turn:
     """One row of the corpus, placed in a scene. For noise, `spans` holds the extent of the sound."""
 
@@ -23,7 +22,12 @@ class Turn:
     language: str | None = None
     cut_short: tuple[int, ...] = ()  # the spans whose pause was cut into fluent speech
     source: str = ""
-    teaches_ends: bool = True
+    is_excerpt: bool = False
+
+    @classmethod
+    def of(cls, row: Row, label: Label, playback: bool) -> "Turn":
+        described = row.model_dump(include={"intent_time", "text", "language", "source"})
+        return cls(label, row.spans, row.teacher or [None] * len(row.spans), playback, **described)
 
     @property
     def start(self) -> float:
@@ -37,6 +41,6 @@ class Turn:
         spans = [(start + seconds, end + seconds) for start, end in self.spans]
         return replace(self, spans=spans, intent_time=self.intent_time and self.intent_time + seconds)
 
-
-def codec() -> TypeAdapter[list[Turn]]:
-    return TypeAdapter(list[Turn])
+    def cut_at(self, seconds: float) -> "Turn":
+        spans = [(start, min(end, seconds)) for start, end in self.spans if start < seconds]
+        return replace(self, spans=spans, teacher=[None] * len(spans), text=None, is_excerpt=True)

@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,15 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from turncue.audio.pcm import to_int16
-from turncue.clock import STEP_S, STEP_SAMPLES, Samples
+from turncue.clock import STEP_S, STEP_SAMPLES
+from turncue.corpus.pools import Surroundings, pool_of
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, arrow_schema, read_rows
 from turncue.device import Device, Precision
-from turncue.training.overlaps import Talk, compose_overlaps, kind_of
-from turncue.training.scene_config import SceneConfig
-from turncue.training.scenes import Surroundings, compose
+from turncue.training.scenes import compose
 from turncue.training.store import SceneStore, write_scenes
-from turncue.training.timeline import Turn
 from turncue_flows.recipe import Recipe
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
@@ -44,7 +42,8 @@ def _write_sample(shards: list[Path], group_of: Callable[[dict[str, Any]], Any],
         for shard, own in zip(shards, groups, strict=True):
             rows: list[int] = []
             for index, group in enumerate(own):
-                rows += [index] * (group is not None and seen[group] % -(-counts[group] // most) == 0)
+                if group is not None and seen[group] % -(-counts[group] // most) == 0:
+                    rows.append(index)
                 seen[group] += 1
             if rows:
                 writer.write_table(pq.read_table(shard, schema=arrow_schema()).take(rows))
@@ -56,34 +55,20 @@ def _as_surroundings(row: dict[str, Any]) -> str | None:
 
 def _as_talk(row: dict[str, Any]) -> tuple[str, str] | None:
     """Synthetic requests come under many names, and would crowd out the real voices."""
-    kind = kind_of(Label(row["label"]), [(span["start"], span["end"]) for span in row["speech"]], row["intent_time"])
-    is_pooled = kind == "request" and row["source"].startswith("synthetic")
-    return (kind, "synthetic" if is_pooled else row["source"]) if kind and row["duration"] <= _MAX_NOISE_S else None
-
-
-def _surroundings(file: Path) -> Surroundings:
-    around = list(read_rows(file))
-    return Surroundings(
-        *([row for row in around if row.label is kind] for kind in (Label.NOISE, Label.IMPULSE_RESPONSE))
-    )
-
-
-def _written(scenes: Iterable[tuple[Samples, list[Turn]]], path: Path) -> int:
-    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
+    pool = pool_of(Label(row["label"]), [(span["start"], span["end"]) for span in row["speech"]], row["intent_time"])
+    is_merged = pool == "request" and row["source"].startswith("synthetic")
+    return (pool, "synthetic" if is_merged else row["source"]) if pool and row["duration"] <= _MAX_NOISE_S else None
 
 
 def _compose_shard(
-    shard: Path, chosen: Sequence[int], surroundings: Path, config: SceneConfig, seed: int, path: Path
+    shard: Path, chosen: Sequence[int] | None, overlap_s: float | None, around: Path, recipe: Recipe, path: Path
 ) -> int:
-    rows, rng = list(read_rows(shard)), np.random.default_rng([seed, zlib.crc32(path.name.encode())])
-    return _written(compose([rows[index] for index in chosen], _surroundings(surroundings), config, rng), path)
-
-
-def _compose_overlaps(
-    talk: Path, seconds: float, surroundings: Path, config: SceneConfig, seed: int, path: Path
-) -> int:
-    rows, rng = list(read_rows(talk)), np.random.default_rng([seed, zlib.crc32(path.name.encode())])
-    return _written(compose_overlaps(Talk.of(rows), _surroundings(surroundings), config, seconds, rng), path)
+    rows, others = list(read_rows(shard)), list(read_rows(around))
+    rows = rows if chosen is None else [rows[index] for index in chosen]
+    noises, rooms = ([row for row in others if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
+    rng = np.random.default_rng([recipe.seed, zlib.crc32(path.name.encode())])
+    scenes = compose(rows, Surroundings(noises, rooms), recipe.scenes, rng, overlap_s)
+    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
 
 
 def _replayed(recipe: Recipe) -> list[Path]:
@@ -97,19 +82,19 @@ def _scenes(context: Context) -> Summary:
     _write_sample(sorted(dataset.glob("train-*.parquet")), _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
     context.run.mirror.push(surroundings)
 
-    def add(shard: Path, chosen: Sequence[int], name: str) -> None:
+    def add(shard: Path, name: str, chosen: Sequence[int] | None = None, overlap_s: float | None = None) -> None:
         path = context.folder / f"{name}.arrow"
-        work = partial(_compose_shard, shard, chosen, surroundings, recipe.scenes, recipe.seed, path)
+        work = partial(_compose_shard, shard, chosen, overlap_s, surroundings, recipe, path)
         tasks.append(Task(work, [shard, surroundings], path))
 
     for shard in sorted(dataset.glob("train-*.parquet")):
         sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
         copies = np.array([recipe.data.rule(source).copies or recipe.scenes.copies for source in sources])
         for copy in range(copies.max()):
-            add(shard, np.flatnonzero(copies > copy).tolist(), f"{shard.stem}-{copy}")
+            add(shard, f"{shard.stem}-{copy}", np.flatnonzero(copies > copy).tolist())
     every = max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
     for shard in sorted(dataset.glob("dev-*.parquet")):
-        add(shard, range(0, pq.read_metadata(shard).num_rows, every), shard.stem)
+        add(shard, shard.stem, range(0, pq.read_metadata(shard).num_rows, every))
     # Given the sample itself as data, a run must not replay the rows that it has set aside.
     set_aside = pq.read_table(
         sorted(set(dataset.glob("*.parquet")) - set(dataset.glob("train-*"))), columns=["speaker"]
@@ -121,14 +106,12 @@ def _scenes(context: Context) -> Summary:
         pq.write_table(unheard, kept := context.folder / f"sample-{shard.name}")
         context.run.mirror.push(kept)
         trained_on.append(kept)
-        add(kept, range(len(unheard)), f"train-sample-{shard.stem}")
+        add(kept, f"train-sample-{shard.stem}")
     _write_sample(trained_on, _as_talk, _TALK_PER_SOURCE, talk := context.folder / "talk.parquet")
     context.run.mirror.push(talk)
     for hours in np.arange(0, recipe.scenes.overlap_hours, _OVERLAP_SHARD_HOURS):
         seconds = 3600 * min(_OVERLAP_SHARD_HOURS, recipe.scenes.overlap_hours - hours)
-        path = context.folder / f"train-overlaps-{len(tasks):05d}.arrow"
-        work = partial(_compose_overlaps, talk, seconds, surroundings, recipe.scenes, recipe.seed, path)
-        tasks.append(Task(work, [talk, surroundings], path))
+        add(talk, f"train-overlaps-{len(tasks):05d}", overlap_s=seconds)
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 
