@@ -9,10 +9,9 @@ from numpy.random import Generator
 from turncue.audio import effects
 from turncue.audio.spans import levels_db
 from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
+from turncue.corpus.pools import Surroundings, talk_pools
 from turncue.corpus.schema import Label, Row
 from turncue.evaluation.scenarios import Case
-from turncue.training.overlaps import Talk
-from turncue.training.scenes import Surroundings
 
 # Under the time for which talking at the user's level stops the agent whatever is said.
 _LONGEST_S = 2.1
@@ -38,22 +37,22 @@ def sampled(rows: Iterable[Row]) -> list[Row]:
 
 def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
     """`count` cases of each kind that the rows can make. No row is used twice for a kind until all have been."""
-    rng, talk = np.random.default_rng(seed), Talk.of(rows)
+    rng, talk = np.random.default_rng(seed), talk_pools(rows)
     noises, rooms = ([row for row in rows if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
-    requests = [row for row in talk.request if row.label and row.label.is_finished_turn]
+    requests = [row for row in talk["request"] if row.label and row.label.is_finished_turn]
     around = Surroundings([], rooms)
 
     def drawn(pool: Sequence[Row], size: int) -> list[Row]:
         return list(islice(cycle(pool[index] for index in rng.permutation(len(pool))), size))
 
     # A third are as brief as feedback, and a fifth begin as feedback does.
-    asked = [(row, "brief") for row in drawn(talk.brief, count // 3)] + [
-        (r, "late") for r in drawn(talk.late, count // 5)
+    asked = [(row, "brief") for row in drawn(talk["brief"], count // 3)] + [
+        (r, "late") for r in drawn(talk["late"], count // 5)
     ]
     asked += [(row, "") for row in drawn(requests, count - len(asked))]
     lengths = [min(_LONGEST_S, row.spans[-1][1] - row.spans[0][0]) for row, _ in asked] or [1.0]
     chosen = [("request", row, detail) for row, detail in asked]
-    pools = {"backchannel": talk.feedback, "noise": noises} | dict.fromkeys(_WETNESS, talk.request)
+    pools = {"backchannel": talk["backchannel"], "noise": noises} | dict.fromkeys(_WETNESS, talk["request"])
     chosen += [(kind, row, "") for kind, pool in pools.items() for row in drawn(pool, count)]
     for number, (kind, row, detail) in enumerate(chosen):
         length_s = _LONGEST_S if kind in ("request", "backchannel") else rng.choice(lengths)
