@@ -15,8 +15,10 @@ _UNUSED_POWER = 0.01  # of the loudest channel's
 _FLOOR_PERCENTILE, _SPEECH_PERCENTILE = 10, 95
 _ABOVE_FLOOR_DB, _QUIETEST_DB = 12, -60
 _LOUD_DB, _AUDIBLE_DB = 15, 25  # below a channel's speech level
-_ALONE_DB, _ECHO_S = 15, 0.3
+_ALONE_DB, _STRONGER_DB, _ECHO_S = 15, 6, 0.6
 _MIN_ALONE_S, _MIN_ALONE_SHARE = 0.2, 0.01
+_FAINT_SIDE_DB = 35  # a channel so far below the other holds only its own hiss and crackle
+_UNRELATED = 0.35  # correlation of two channels' levels
 _AGENT_PAUSE_S, _CLICK_S = 0.6, 0.1
 
 
@@ -61,10 +63,9 @@ class ChannelSurvey:
 
     @property
     def has_separate_talkers(self) -> bool:
-        """Whether two channels are each loud at times when the other is not. Microphones on one talker never are."""
         loudest = int(self.covariances.diagonal().argmax())
         others = (channel for channel in range(len(self.levels)) if channel != loudest)
-        return any(self._speaks_alone(loudest, other) and self._speaks_alone(other, loudest) for other in others)
+        return any(self._are_two_talkers(loudest, other) for other in others)
 
     @property
     def is_one_sound(self) -> bool:
@@ -86,11 +87,24 @@ class ChannelSurvey:
         speech_db = np.percentile(levels[sounding], _SPEECH_PERCENTILE) if sounding.any() else 0
         return np.where(sounding, speech_db - levels, np.inf)
 
+    def _are_two_talkers(self, first: int, second: int) -> bool:
+        """They take turns, or one talks over the other. Microphones on one talker rise and fall together."""
+        pair = self.levels[[first, second]]
+        loud_frames = min(np.count_nonzero(self._below_speech_db(one) < _LOUD_DB) for one in (first, second))
+        if loud_frames * self.frame_s < _MIN_ALONE_S or np.ptp(pair.max(axis=1)) > _FAINT_SIDE_DB:
+            return False
+        # Only the fainter is asked, since a distant microphone loses some of one talker's speech in its noise.
+        fainter, louder = sorted((first, second), key=lambda channel: self.levels[channel].max())
+        if self._speaks_alone(fainter, louder):
+            return True
+        audible = np.maximum(pair, pair.max(axis=1, keepdims=True) - _FAINT_SIDE_DB)
+        return bool(np.corrcoef(audible)[0, 1] < _UNRELATED)
+
     def _speaks_alone(self, channel: int, other: int) -> bool:
         own, reach = self._below_speech_db(channel), round(_ECHO_S / self.frame_s)
-        if not (loud := own < _LOUD_DB).any():
-            return False
-        padded = np.pad(self._below_speech_db(other), reach, constant_values=np.inf)
-        nearby = sliding_window_view(padded, 2 * reach + 1).min(axis=1)
-        alone = np.count_nonzero(nearby[loud] > own[loud] + _ALONE_DB)
-        return alone >= max(_MIN_ALONE_S / self.frame_s, _MIN_ALONE_SHARE * np.count_nonzero(loud))
+        loud = own < _LOUD_DB
+        padded = np.pad(self._below_speech_db(other), (reach, 0), constant_values=np.inf)
+        lately = sliding_window_view(padded, reach + 1).min(axis=1)
+        is_stronger = self.levels[channel] > self.levels[other] + _STRONGER_DB
+        alone = np.count_nonzero(loud & is_stronger & (lately > own + _ALONE_DB))
+        return bool(alone >= max(_MIN_ALONE_S / self.frame_s, _MIN_ALONE_SHARE * np.count_nonzero(loud)))

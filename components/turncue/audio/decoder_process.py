@@ -17,8 +17,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from turncue.audio.decoding import Warn
 from turncue.audio.files import name_of
+from turncue.audio.tracks import Warn
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
 from turncue.clock import Samples
 from turncue.errors import TurncueError
@@ -30,8 +30,8 @@ STALL_S = 30
 class DecoderProcess:
     """Reads one file at a time. A child that died, or was left in mid-file, is replaced for the next."""
 
-    def __init__(self, stall_s: float = STALL_S) -> None:
-        self._stall_s, self._is_busy = stall_s, False
+    def __init__(self) -> None:
+        self.stall_s, self._is_busy = STALL_S, False
         self._start()
 
     @property
@@ -43,13 +43,12 @@ class DecoderProcess:
         with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path)), "OPENBLAS_NUM_THREADS": "1"},
                 process_group=0,  # Ctrl-C is the parent's to handle
             )
-        self._socket.settimeout(self._stall_s)
         self._replies = self._socket.makefile("rb")
         self.close = weakref.finalize(self, _stop, self._child, self._replies, self._socket)
 
@@ -63,6 +62,7 @@ class DecoderProcess:
             self.close()
             self._start()
         self._is_busy = True
+        self._socket.settimeout(self.stall_s)
         request = json.dumps(asdict(replace(options, name=options.name or name_of(file))))
         with suppress(ConnectionError):  # waiting for the reply tells why
             socket.send_fds(self._socket, [b"\n"], [file.fileno()])
@@ -90,7 +90,7 @@ class DecoderProcess:
                     return message, data
         except TimeoutError:
             self.close()
-            raise TurncueError(f"its decoder was stopped after {self._stall_s:g} s without progress") from None
+            raise TurncueError(f"its decoder was stopped after {self.stall_s:g} s without progress") from None
         except ConnectionError:
             pass
         self.close()

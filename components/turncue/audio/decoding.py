@@ -1,15 +1,16 @@
 """FFmpeg's decoders, through PyAV: all of a file's audio, at its true times."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
 
 import av
 import numpy as np
 
-from turncue.audio.containers import SIGNATURE_BYTES, Part, end_of_headers, kind_of, parts_of, whole
+from turncue.audio.containers import SIGNATURE_BYTES, Part, kind_of, parts_of, whole
 from turncue.audio.pcm import MAX_FLOAT_SAMPLE
-from turncue.audio.timing import ByteClock, Timed, Timeline
+from turncue.audio.timing import Timeline
+from turncue.audio.tracks import MPEG_STREAMS, Track, Warn
 from turncue.errors import TurncueError
 
 # Telephony files, named as Asterisk names them. Only the suffix tells their format and rate.
@@ -25,13 +26,9 @@ HEADERLESS: dict[str, tuple[str, int | None]] = {
 MIN_RATE, MAX_RATE, MAX_CHANNELS = 1000, 768_000, 64
 # FFmpeg also reads playlists, which would make it open other files and hosts.
 _FORMATS = "wav,w64,flac,ogg,mp3,mov,aac,matroska,aiff,au,caf,amr,nistsphere,asf"
-_WITH_TIMESTAMPS = frozenset({"flac", "ogg", "mov", "matroska", "asf"})
-_MPEG_STREAMS = ("mp3", "aac")
-_MPEG_TAGS = (b"TAG", b"APETAGEX", b"LYRICS", b"ID3")
 _BLOCK_SAMPLES = 32_768
-_WORTH_SAYING_S, _LOOSE_ENDS_S = 0.1, 0.5
+_WORTH_SAYING_S = 0.1
 
-Warn = Callable[[str], None]
 Block = tuple[np.ndarray, int]  # float (channels, samples), and their rate
 
 
@@ -45,7 +42,7 @@ def decode(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[Block]:
                 part.name += suffix  # FFmpeg's hint for a file too short to recognise
             with _open(part, headerless) as container:
                 track = _default_track(container, warn)
-                frames = timeline.place(_frames(part, container, track, timeline, warn))
+                frames = timeline.place(Track(part, track, timeline, warn).frames())
                 for block, rate in _blocks(frames):
                     yield (block if track.codec_context.name.startswith("pcm") else _tamed(block, warn)), rate
     except TurncueError:
@@ -69,7 +66,7 @@ def decode(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[Block]:
 
 def is_mpeg_stream(head: bytes) -> bool:
     """Whether some kilobytes are MP3 or AAC frames. These have no signature, and raw samples can begin as they do."""
-    for codec in _MPEG_STREAMS:
+    for codec in MPEG_STREAMS:
         decoder = av.CodecContext.create(codec, "r")
         with suppress(av.FFmpegError):
             packets = decoder.parse(head)[:3]
@@ -96,107 +93,6 @@ def _default_track(container: av.container.InputContainer, warn: Warn) -> av.Aud
     if track.codec_context is None:
         raise TurncueError("its audio codec is not supported")
     return track
-
-
-def _decoder_for(track: av.AudioStream) -> av.AudioCodecContext:
-    if track.codec_context.name != "opus":
-        return track.codec_context
-    # FFmpeg's own Opus decoder turns some valid speech into bursts far above full scale.
-    decoder = av.CodecContext.create("libopus", "r")
-    decoder.extradata, decoder.layout = track.codec_context.extradata, track.codec_context.layout
-    return decoder
-
-
-def _packets(
-    container: av.container.InputContainer, track: av.AudioStream
-) -> Iterator[tuple[av.Packet, list[av.AudioFrame] | None]]:
-    """Each with its frames, or None if it is damaged."""
-    decoder = _decoder_for(track)
-    decoder.open(strict=False)
-    with suppress(IndexError):  # PyAV's, at the end of a file in which a track appeared late
-        for packet in container.demux(track):
-            if not packet.size and packet.pts is not None:
-                continue  # the decoder would take it for the end
-            try:
-                frames = decoder.decode(packet)
-            except av.FFmpegError:
-                frames = None
-            yield packet, frames if frames is None or all(frame.sample_rate > 0 for frame in frames) else None
-
-
-def _frames(
-    part: Part, container: av.container.InputContainer, track: av.AudioStream, timeline: Timeline, warn: Warn
-) -> Iterator[Timed[av.AudioFrame]]:
-    format_name = container.format.name.split(",")[0]
-    if format_name in _MPEG_STREAMS:
-        return _timed_by_bytes(container, track, timeline)
-    if format_name in _WITH_TIMESTAMPS:
-        return _timed_by_stamps(container, track, timeline, warn, end_of_headers(part))
-    return _timed_by_count(container, track, timeline)
-
-
-def _timed_by_stamps(
-    container: av.container.InputContainer,
-    track: av.AudioStream,
-    timeline: Timeline,
-    warn: Warn,
-    audio_offset: int | None,
-) -> Iterator[Timed[av.AudioFrame]]:
-    # As in a player, time 0 is the start of the file's first track, which may be its video.
-    origin, tick = max(0, container.start_time or 0) / av.time_base, float(track.time_base or 0)
-    reached, is_first = 0.0, True
-    for packet, frames in _packets(container, track):
-        if frames and is_first:
-            is_first = False
-            if audio_offset and len(container.streams) == 1 and (packet.pos or 0) > audio_offset:
-                origin = 0  # the first audio is damaged, which is the only reason that the rest starts late
-            elif origin > _LOOSE_ENDS_S:
-                warn(f"its timestamps begin at {origin:.1f} s, which counts as 0")
-        for frame in frames or ():
-            start = None if frame.pts is None else frame.pts * tick - origin
-            duration = frame.samples / frame.sample_rate
-            reached = (reached if start is None else start) + duration
-            yield Timed(frame, start, duration)
-    stated = (container.duration or 0) / av.time_base if len(container.streams) == 1 else (track.duration or 0) * tick
-    if (shortfall := stated - origin - reached) > _LOOSE_ENDS_S:
-        timeline.lose(shortfall)
-
-
-def _timed_by_bytes(
-    container: av.container.InputContainer, track: av.AudioStream, timeline: Timeline
-) -> Iterator[Timed[av.AudioFrame]]:
-    clock, expected_at = ByteClock(track.bit_rate), None
-    for packet, frames in _packets(container, track):
-        data = bytes(packet)
-        if container.format.name == "aac" and packet.pos is not None:  # its reader drops rubbish without a word
-            clock.lose(max(0, packet.pos - (expected_at or packet.pos)))
-            expected_at = packet.pos + len(data)
-        if data.startswith(_MPEG_TAGS):
-            continue
-        # A frame comes with any rubbish before it, and the decoder skips zeros without complaint.
-        if frames is None or (data and not data.startswith(b"\xff")):
-            clock.lose(len(data))
-            continue
-        for frame in frames:
-            duration = frame.samples / frame.sample_rate
-            yield Timed(frame, clock.start_of(len(data), duration), duration)
-    if clock.roughly_lost_s > _LOOSE_ENDS_S:
-        timeline.lose(clock.roughly_lost_s)
-
-
-def _timed_by_count(
-    container: av.container.InputContainer, track: av.AudioStream, timeline: Timeline
-) -> Iterator[Timed[av.AudioFrame]]:
-    """These formats' packets follow one another, and each states its duration."""
-    now = 0.0
-    for packet, frames in _packets(container, track):
-        if frames is None:
-            now += float((packet.duration or 0) * (track.time_base or 0))
-        for frame in frames or ():
-            yield Timed(frame, now, duration := frame.samples / frame.sample_rate)
-            now += duration
-    if now > _LOOSE_ENDS_S and not timeline.now:
-        timeline.lose(now)
 
 
 def _blocks(frames: Iterator[tuple[float, av.AudioFrame]]) -> Iterator[Block]:

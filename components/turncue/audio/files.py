@@ -4,6 +4,7 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import chain, groupby
 from operator import itemgetter
@@ -14,8 +15,9 @@ import numpy as np
 import soxr
 
 from turncue.audio.channels import covariance, mix, mix_weights
-from turncue.audio.decoding import HEADERLESS, Warn, decode
+from turncue.audio.decoding import HEADERLESS, decode
 from turncue.audio.pcm import to_float, to_int16
+from turncue.audio.tracks import Warn
 from turncue.clock import SAMPLE_RATE, Samples
 from turncue.errors import TurncueError
 
@@ -75,8 +77,11 @@ def read_blocks(
 
 
 def _blocks(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[tuple[np.ndarray, int]]:
-    with seekable(file) as source:
-        for block, rate in decode(source, suffix, warn):
+    # In a thread, because on the main one PyAV swallows a Ctrl-C that comes during a read, and carries on without it.
+    with seekable(file) as source, ThreadPoolExecutor(1, "turncue-decoder") as thread:
+        blocks = decode(source, suffix, warn)
+        while decoded := thread.submit(next, blocks, None).result():
+            block, rate = decoded
             yield to_float(block.reshape(-1)).reshape(block.shape), rate
 
 

@@ -57,10 +57,11 @@ class Inputs:
             yield UserAudio(self._raw_rate, [], self._piped())
             return
         read = self._decoder.read if self._decoder else read_user_audio
+        warnings: list[str] = []
         with open_file(path) as opened, seekable(opened) as file:
-            yield read(
-                file, replace(self._options, name=path.name), lambda text: console.say(f"turncue: {path}: {text}")
-            )
+            yield read(file, replace(self._options, name=path.name), warnings.append)
+        if warnings:
+            console.say(f"turncue: {path}: {'; '.join(warnings)}")
 
     def _piped(self) -> Iterator[Samples]:
         """Each piece as soon as it comes."""

@@ -41,8 +41,8 @@ class FileOptions(Config):
 
 
 class Uploads:
-    def __init__(self, stall_s: float = STALL_S) -> None:
-        self._stall_s, self._admitted = stall_s, 0
+    def __init__(self) -> None:
+        self._admitted = 0
         self._running = asyncio.Semaphore(UPLOADS_AT_ONCE)
         self._idle_decoders: list[DecoderProcess] = []
 
@@ -52,7 +52,7 @@ class Uploads:
             raise protocol.Refusal(503, "full", f"too many files are waiting; try again in {protocol.RETRY_AFTER_S} s")
         self._admitted += 1
         try:
-            async with _uploaded(request, self._stall_s) as (file, name):
+            async with _uploaded(request) as (file, name):
                 answering = asyncio.create_task(self._answer(job, file, name))
                 leaving = asyncio.create_task(_client_leaves(request))
                 try:
@@ -131,7 +131,7 @@ async def _client_leaves(request: Request) -> None:
         pass
 
 
-def _limited(request: Request, stall_s: float) -> Request:
+def _limited(request: Request) -> Request:
     """The same request, refused as soon as its body is too large or too slow."""
     too_large = protocol.Refusal(413, "size", f"the file is larger than {MAX_UPLOAD_BYTES // 2**20} MB")
     if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
@@ -142,10 +142,10 @@ def _limited(request: Request, stall_s: float) -> Request:
         nonlocal received
         behind_s = max(0, time.monotonic() - started - received / MIN_BYTES_PER_S)
         try:
-            async with asyncio.timeout(stall_s - behind_s):
+            async with asyncio.timeout(STALL_S - behind_s):
                 message = await request.receive()
         except TimeoutError:
-            cause = f"the upload stalled for {stall_s:g} s, or came at under {MIN_BYTES_PER_S} bytes a second"
+            cause = f"the upload stalled for {STALL_S} s, or came at under {MIN_BYTES_PER_S} bytes a second"
             raise protocol.Refusal(408, "slow", cause) from None
         if (received := received + len(message.get("body", b""))) > MAX_UPLOAD_BYTES:
             raise too_large
@@ -155,9 +155,9 @@ def _limited(request: Request, stall_s: float) -> Request:
 
 
 @asynccontextmanager
-async def _uploaded(request: Request, stall_s: float) -> AsyncIterator[tuple[BinaryIO, str | None]]:
+async def _uploaded(request: Request) -> AsyncIterator[tuple[BinaryIO, str | None]]:
     """The file of a form with its name, or else the body itself. It is gone when the request ends."""
-    limited = _limited(request, stall_s)
+    limited = _limited(request)
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         async with limited.form(max_files=1) as form:
             upload = next((value for value in form.values() if isinstance(value, UploadFile)), None)
