@@ -1,13 +1,18 @@
 """The offline gate: both models on the same clips, overall and by slice."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import isnan
+from pathlib import Path
 from typing import Any
 
+import pyarrow.parquet as pq
+
 from turncue.canary.config import Tolerances
+from turncue.corpus.schema import Row, read_rows
+from turncue.errors import ModelFailure, TurncueError
 from turncue.evaluation.report import counts, estimate, figures_by_slice
-from turncue.evaluation.traces import Clip, Trace
-from turncue.streaming.policy import Policy
+from turncue.evaluation.traces import Clip, thinned, trace
+from turncue.streaming.detector import Detector
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 _ENOUGH = 20
@@ -26,12 +31,25 @@ def _cases(clips: Sequence[Clip]) -> dict[str, int]:
     }
 
 
-def compare(traces: Sequence[Trace], policies: Mapping[str, Policy], tolerances: Tolerances) -> dict[str, Any]:
+def dataset_rows(shards: Sequence[Path], most: int) -> Iterator[Row]:
+    total = sum(pq.read_metadata(shard).num_rows for shard in shards)
+    return thinned((row for shard in shards for row in read_rows(shard)), min(1, most / max(1, total)))
+
+
+def compare(bundles: Mapping[str, Path], rows: Iterable[Row], tolerances: Tolerances) -> dict[str, Any]:
     """Each slice's paired differences, where above zero is worse, and the reasons to refuse the challenger.
 
     Overall, a figure fails when it is worse than its tolerance. One of many slices would often be so by chance, so
     there its whole interval must be.
     """
+    detectors = {role: Detector.load(folder) for role, folder in bundles.items()}
+    try:
+        traces = list(trace(rows, detectors, over_the_agent=True))
+    except ModelFailure as error:
+        return {"failures": [f"a model fails: {error}"], "clips": 0, "worse_by": {"all": {}}}
+    if not traces:
+        raise TurncueError("the data has no rows to score")
+    policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
     slices: dict[str, dict[str, Any]] = {}
     failures = []
     for name, members, figures in figures_by_slice(traces, policies):

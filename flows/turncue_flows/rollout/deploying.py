@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from turncue import Detector, TurncueError, bundle
+from turncue import TurncueError, bundle
 from turncue.canary.config import CanaryConfig
-from turncue.errors import ModelFailure
 from turncue.runtime import require_extra
 from turncue_flows import console, registry, versioning
 from turncue_flows.mirror import Mirror
@@ -45,35 +44,24 @@ def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfi
     from turncue.canary import offline
     from turncue.corpus.rules import DataConfig
     from turncue.evaluation.scoring import labelled_rows
-    from turncue.evaluation.traces import thinned, trace
 
     entries = {offline.CHALLENGER: entry, offline.CHAMPION: champion}
-    detectors = {role: Detector.load(registry.uri_of(one.version)) for role, one in entries.items()}
+    bundles = {role: bundle.resolve(registry.uri_of(one.version)) for role, one in entries.items()}
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare") as advance:
-        share, paths = 1.0, [Mirror(workdir.root, None).local_data(location) for location in data]
-        if not paths:
-            paths, rows = _test_split(entry if "dataset" in entry.tags else champion, Path(scratch), workdir)
-            share = min(1, config.max_test_rows / rows)
-        found = labelled_rows(
-            paths, DataConfig(), None, console.bad_row, lambda done, total: advance(done, total, "batches")
-        )
-        try:
-            traces = list(trace(thinned(found, share), detectors, over_the_agent=True))
-        except ModelFailure as error:
-            return {"failures": [f"a model fails: {error}"], "clips": 0, "worse_by": {"all": {}}}
-    if not traces:
-        raise TurncueError("the data has no rows to score")
-    policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
-    return offline.compare(traces, policies, config.tolerances)
+        if paths := [Mirror(workdir.root, None).local_data(location) for location in data]:
+            rows = labelled_rows(
+                paths, DataConfig(), None, console.bad_row, lambda done, total: advance(done, total, "batches")
+            )
+        else:
+            shards = _test_split(entry if "dataset" in entry.tags else champion, Path(scratch), workdir)
+            rows = offline.dataset_rows(shards, config.max_test_rows)
+        return offline.compare(bundles, rows, config.tolerances)
 
 
-def _test_split(entry: Any, scratch: Path, workdir: Workdir) -> tuple[list[Path], int]:
-    import pyarrow.parquet as pq
-
+def _test_split(entry: Any, scratch: Path, workdir: Workdir) -> list[Path]:
     if "dataset" not in entry.tags:
         raise TurncueError("neither model was trained with this registry, so give a test set with --data")
     dataset = workdir.datasets / entry.tags["data_hash"]
     if not dataset.is_dir():
         versioning.restore(entry.tags, dataset := scratch / "dataset")
-    shards = sorted(dataset.glob("test-*.parquet"))
-    return shards, sum(pq.read_metadata(shard).num_rows for shard in shards)
+    return sorted(dataset.glob("test-*.parquet"))

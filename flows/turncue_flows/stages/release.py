@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turncue.bundle import Manifest, read_as, read_manifest
 from turncue.corpus.schema import read_rows
@@ -20,6 +20,9 @@ from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary, write_json
 from turncue_flows.stages.corpus import DATASET
 from turncue_flows.stages.training import NAMES, lineage_of
+
+if TYPE_CHECKING:
+    from turncue_flows.run import Run
 
 BUNDLE, REPORT, PAGE = "bundle", "report.json", "report.html"
 
@@ -35,29 +38,27 @@ def _export(context: Context) -> Summary:
     return exported_sizes(model, folder)
 
 
-def _trace_shard(
-    shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, over_the_agent: bool, path: Path
-) -> None:
+def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_peer: bool, path: Path) -> None:
     from turncue.evaluation.peer import Peer
 
     detectors = {name: Detector.load(folder) for name, folder in bundles.items()}
-    traces = trace(
-        thinned(read_rows(shard), share), detectors, Peer() if with_peer else None, over_the_agent=over_the_agent
-    )
-    write_traces(traces, path)
+    write_traces(trace(thinned(read_rows(shard), share), detectors, Peer() if with_peer else None), path)
 
 
-def traces_of(
-    context: Context, wanted: dict[str, tuple[int, dict[str, Path], bool]], *, over_the_agent: bool = False
-) -> dict[str, list[Trace]]:
+def scoring_resource(run: "Run") -> str | None:
+    """Only a model that is too large for a CPU is scored on an accelerator."""
+    return run.device().resource if run.recipe.export == "bfloat16" else None
+
+
+def _traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], bool]]) -> dict[str, list[Trace]]:
     """`wanted` gives for each split the most rows, the bundles by name, and whether to run the peer."""
     run, sizes, tasks, files = context.run, context.inputs["version"].summary["splits"], [], {}
     for split, (limit, bundles, with_peer) in wanted.items():
         for shard in run.mirror.glob(context.inputs["version"].folder / DATASET, f"{split}-*.parquet"):
             files[path := context.folder / f"{shard.stem}.traces"] = split
-            work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_peer, over_the_agent, path)
+            work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_peer, path)
             tasks.append(Task(work, [shard, *bundles.values()], path))
-    run.map_shards(context, tasks, run.device().resource if run.recipe.export == "bfloat16" else None)
+    run.map_shards(context, tasks, scoring_resource(run))
     run.mirror.pull(context.folder)
     return {
         name: [one for path, split in files.items() if split == name for one in read_traces(path)] for name in wanted
@@ -69,7 +70,7 @@ def _evaluate(context: Context) -> Summary:
     run, exported = context.run, context.inputs["export"].folder / BUNDLE
     run.mirror.pull(exported)
     config, tested = run.recipe.evaluate, {MODEL: exported} | ({BEFORE: run.start_bundle} if run.start_bundle else {})
-    traces = traces_of(
+    traces = _traces_of(
         context,
         {
             "dev": (config.max_dev_rows, {MODEL: exported}, False),

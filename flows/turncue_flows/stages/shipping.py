@@ -10,9 +10,10 @@ from turncue import bundle
 from turncue.canary import offline
 from turncue_flows import console, registration, registry, versioning
 from turncue_flows.rollout import shipping
+from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
-from turncue_flows.stages.corpus import POINTER
-from turncue_flows.stages.release import BUNDLE, PAGE, REPORT, traces_of
+from turncue_flows.stages.corpus import DATASET, POINTER
+from turncue_flows.stages.release import BUNDLE, PAGE, REPORT, scoring_resource
 from turncue_flows.stages.training import NAMES
 from turncue_flows.tracking import CURVE, Curve
 
@@ -87,11 +88,12 @@ def _compared(run: "Run", champion: Any) -> Summary:
     config = run.recipe.canary
 
     def work(context: Context) -> Summary:
-        traces = traces_of(context, {"test": (config.max_test_rows, bundles, False)}, over_the_agent=True)["test"]
-        policies = {
-            role: bundle.read_as(bundle.Manifest, folder).thresholds["medium"] for role, folder in bundles.items()
-        }
-        return offline.compare(traces, policies, config.tolerances)
+        shards = run.mirror.glob(context.inputs["version"].folder / DATASET, "test-*.parquet")
+        task = Task(
+            lambda: offline.compare(bundles, offline.dataset_rows(shards, config.max_test_rows), config.tolerances),
+            [*shards, *bundles.values()],
+        )
+        return run.map_shards(context, [task], scoring_resource(run))[0]
 
     settings = [bundle.digest(bundles[offline.CHAMPION] / bundle.MANIFEST), config.tolerances, config.max_test_rows]
     return Stage("compare", ("version", "evaluate"), lambda _: settings, work, str).ensure(run, run.results).summary
