@@ -10,7 +10,8 @@ from pathlib import Path
 
 from processes import TURNCUE
 from turncue.bundle import Manifest, read_as
-from turncue.evaluation.report import MODEL, estimate, figures_by_slice
+from turncue.evaluation.intervals import estimate
+from turncue.evaluation.report import MODEL, figures_by_slice
 from turncue.evaluation.trace_files import read_traces
 from turncue_flows.recipe import built_in
 

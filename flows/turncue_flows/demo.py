@@ -1,6 +1,7 @@
 """The whole path on the sample corpus, ending with one of its held-out turns streamed through the served model."""
 
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,13 @@ from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.workdir import Workdir
 
 _SILENT_STEPS = 40
+_SHARED_SERVICES = ("MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "RAY_ADDRESS")
 
 
 def run_demo(workdir: Workdir) -> Iterator[dict[str, Any]]:
+    for variable in _SHARED_SERVICES:
+        if os.environ.pop(variable, None):
+            console.say(f"The demo keeps to its workdir and its own Ray, so it ignores {variable}.")
     workdir.create()
     with cluster.connected(workdir.log):
         registered = run_recipe(load_recipe("demo"), workdir)

@@ -6,13 +6,16 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from turncue.errors import TurncueError
-from turncue.evaluation.gate import gate_failures, shortfall
+from turncue.evaluation.gate import gate_failures, tuning_failures
+from turncue.hithink.config import HiThinkGate
+from turncue.tape.config import TapeGate
+from turncue.tape.entries import Token
 from turncue_flows import console, registry
 from turncue_flows.mirror import Mirror
 from turncue_flows.recipe import AudioRecipe, BaseRecipe, HiThinkRecipe, TapeRecipe
 from turncue_flows.run import Run
 from turncue_flows.stages import corpus, examples, hithink, intent, release, shipping, tape, training
-from turncue_flows.stages.base import Stage
+from turncue_flows.stages.base import Stage, Summary
 from turncue_flows.stages.pruning import prune
 from turncue_flows.workdir import Workdir
 
@@ -22,7 +25,7 @@ REGISTER, CANARY = "register", "canary"
 class Flow(NamedTuple):
     check: Callable[[Run[Any]], None]  # refuses what cannot work, before any work
     stages: Sequence[Stage[Any]]
-    gate: Callable[[dict[str, Any], Any], list[str]]
+    gate: shipping.Gate
 
 
 def _check_models(*names: str | None) -> None:
@@ -34,13 +37,14 @@ def _check_models(*names: str | None) -> None:
 
 def _check_audio(run: Run[Any]) -> None:
     recipe: AudioRecipe = run.recipe
-    assert run.batches
+    run.batches  # noqa: B018 - finding the data checks it
     if recipe.intent:
         _check_models(recipe.intent.scorer, recipe.intent.judge.local_model)
 
 
 def _check_turnfsm(run: Run) -> None:
     _check_audio(run)
+    shipping.check_reference(run)
     if run.recipe.label.teacher or run.recipe.evaluate.smart_turn:
         from turncue.smart_turn import model_file
 
@@ -59,11 +63,23 @@ def _check_hithink(run: Run[HiThinkRecipe]) -> None:
 
 
 def _check_tape(run: Run[TapeRecipe]) -> None:
-    assert run.parts
+    run.parts  # noqa: B018 - finding the data checks it
     from turncue.tape.vocabulary import Vocabulary
 
     Vocabulary(run.recipe.model, run.recipe.tape)
     _check_models(run.recipe.rewrite.local_model if run.recipe.rewrite else None)
+
+
+def _hithink_gate(done: Summary, gate: HiThinkGate) -> list[str]:
+    samples = done["tuned"]["samples"]
+    return tuning_failures(done["metrics"], "label_accuracy", gate.min_label_accuracy, samples, "samples")
+
+
+def _tape_gate(done: Summary, gate: TapeGate) -> list[str]:
+    transitions = sum(
+        sum(source["confusion"][token].values()) for source in done["tuned"]["sources"].values() for token in Token
+    )
+    return tuning_failures(done["metrics"], "turn_taking_f1", gate.min_turn_taking_f1, transitions, "transitions")
 
 
 FLOWS = {
@@ -74,7 +90,7 @@ FLOWS = {
             *(examples.SCENES, training.ENCODER, examples.FEATURES, training.ALIGN, training.TRAIN),
             *(release.EXPORT, release.EVALUATE),
         ],
-        gate_failures,
+        lambda done, gate: gate_failures(done["metrics"], gate),
     ),
     "hithink": Flow(
         _check_hithink,
@@ -82,12 +98,12 @@ FLOWS = {
             *(corpus.INGEST, corpus.LABEL, intent.INTENT, intent.SAMPLES, intent.FILTER, corpus.VERSION),
             *(hithink.UNTUNED, hithink.TRAIN, hithink.EXPORT, hithink.EVALUATE),
         ],
-        lambda metrics, gate: shortfall(metrics, "label_accuracy", gate.min_label_accuracy),
+        _hithink_gate,
     ),
     "tape": Flow(
         _check_tape,
         [tape.TAPES, tape.VERSION, tape.WINDOWS, tape.UNTUNED, tape.TRAIN, tape.EXPORT, tape.EVALUATE],
-        lambda metrics, gate: shortfall(metrics, "turn_taking_f1", gate.min_turn_taking_f1),
+        _tape_gate,
     ),
 }
 
@@ -116,6 +132,7 @@ def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dic
             return {"stages": {name: str(result.folder) for name, result in run.results.items()}}
         with registry.errors_about("the model is finished, and the same command will register it"):
             entry, registered = shipping.register(run, flow.gate)
-            registered |= shipping.canary(run, entry) if until == CANARY else {}
+            if until == CANARY:
+                registered |= shipping.canary(run, entry)
         prune(workdir.stages, Mirror(workdir.root, None), recipe.cache_days)
         return registered

@@ -8,6 +8,7 @@ import yaml
 from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import TypeVar
 
+from turncue.bundle import BUNDLED
 from turncue.canary.config import CanaryConfig
 from turncue.config import Config
 from turncue.corpus.labelling import LabelConfig
@@ -36,6 +37,7 @@ class BaseRecipe(Config):
     name: str
     kind: str
     description: str = ""
+    ship: bool = Field(True, description="False makes the run an experiment, which is registered but moves no alias.")
     seed: int = Field(0, ge=0)
     storage: str | None = Field(None, description="A DVC remote. In S3 it also holds the stages' files.")
     cache_days: float = Field(14, ge=1, description="A stage that no run has used for this long is removed.")
@@ -141,6 +143,10 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+def _beside(recipe: Path, place: Any) -> str | Path:
+    return place if s3.is_uri(place) else recipe.parent / Path(str(place)).expanduser()
+
+
 def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     path = (built_in().get(name.lower()) or beside / name).resolve()
     if not path.is_file():
@@ -158,8 +164,9 @@ def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, 
     if not isinstance(settings, dict):
         raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values, and this file holds none")
     if isinstance(data := settings.get("data"), dict) and isinstance(data.get("paths"), list):
-        data["paths"] = [
-            entry if s3.is_uri(entry) else path.parent / Path(str(entry)).expanduser() for entry in data["paths"]
-        ]
+        data["paths"] = [_beside(path, entry) for entry in data["paths"]]
+    if isinstance(canary := settings.get("canary"), dict) and (places := canary.get("reference")):
+        places = places if isinstance(places, list) else [places]
+        canary["reference"] = [entry if entry == BUNDLED else _beside(path, entry) for entry in places]
     parent = _settings(str(settings.pop("extends")), path.parent, (*children, path)) if "extends" in settings else {}
     return merged(parent, {"name": path.stem, "description": ""} | settings)

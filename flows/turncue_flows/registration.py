@@ -32,6 +32,8 @@ def create_version(
     described = {
         "format_version": registry.ENTRY_FORMAT_VERSION,
         "identity": identity,
+        # The same under another recipe name, gate or commit.
+        "content": fingerprint([manifest.weights_digest, manifest.model_dump(include={"thresholds"})]),
         "data_hash": manifest.data_hash,
         "recipe": manifest.recipe,
         "code_version": manifest.code_version,

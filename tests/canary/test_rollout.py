@@ -7,47 +7,21 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from support.bundles import crashing, with_policy
+from support.bundles import with_policy
 from support.commands import turncue
 from turncue import TurncueError
 from turncue.canary.config import CanaryConfig
+from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import write_rows
 from turncue_flows import registry
 from turncue_flows.rollout import deploying, servers, shipping, state
 from turncue_flows.serving.follower import Follower
 from turncue_flows.serving.plan import CallReport
-from turncue_flows.workdir import VARIABLE, Workdir
 
-QUICK = CanaryConfig(steps=[0.5], step_minutes=0)
+QUICK = CanaryConfig(
+    steps=[0.5], step_minutes=0, min_pauses=20, min_turns=20, tolerances={"cutoffs": 0.12}, reference=[]
+)
 FINE = {"cutoffs": 0.1, "wait_s": 0.6, "timeouts": 0, "rejections": 0, "unanswered": 0, "step_s": 0.003}
-
-
-@pytest.fixture(scope="module")
-def place(tmp_path_factory):
-    """Version 1 is the bundled model, 2 is as good, 3 cuts everyone off, and 4 fails on its third step."""
-    folder = tmp_path_factory.mktemp("registry")
-    bundles = [
-        "bundled",
-        with_policy(folder / "same", "low", timeout_s=4),
-        with_policy(folder / "eager", "medium", end=0, min_silence_s=0.08),
-        crashing(folder / "crashing", 2),
-    ]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(VARIABLE, str(folder / "work"))
-        for bundle in bundles:
-            deploying.entry_of(str(bundle), Workdir.choose(), unless_champion=False)
-        yield Workdir.choose()
-
-
-@pytest.fixture
-def client(place):
-    client = registry.connect(place)
-    client.set_registered_model_alias("turncue", "champion", "1")
-    yield client
-    if state.current(client):
-        shipping.roll_back(client)
-    for tag in client.get_registered_model("turncue").tags:
-        client.delete_registered_model_tag("turncue", tag)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +29,8 @@ def deploy(place, sample_rows, tmp_path_factory):
     write_rows(
         [row for row in sample_rows if len(row.spans) > 1][:30], data := tmp_path_factory.mktemp("t") / "t.parquet"
     )
-    return lambda number: deploying.deploy(deploying.entry_of(number, place, False), [str(data)], QUICK, place, False)
+    test_set = DataConfig(paths=[data])
+    return lambda number: deploying.deploy(deploying.entry_of(number, place, False), test_set, QUICK, place, False)
 
 
 def serve_calls(follower, count=600, **changed):
@@ -84,7 +59,7 @@ def test_the_offline_gate_refuses_a_model_that_is_worse_only_over_the_agent(
     rows = [[row for row in sample_rows if row.label == label][:25] for label in ("complete", "backchannel")]
     write_rows(rows[0] + rows[1], data := tmp_path / "test.parquet")
     entry = deploying.entry_of(str(with_policy(tmp_path / "bundle", "medium", **changes)), place, False)
-    outcome = deploying.deploy(entry, [str(data)], QUICK, place, False).outcome
+    outcome = deploying.deploy(entry, DataConfig(paths=[data]), QUICK, place, False).outcome
     assert f"worse than version 1: {failure}" in outcome and "cutoffs" not in outcome
 
 
@@ -93,7 +68,7 @@ def test_with_nothing_served_the_gate_promotes_and_rollback_undoes_it(client, de
     assert turncue("rollback", "--workdir", place.root).stdout == "version 1 is champion again\n"
     assert registry.aliases(client)["champion"] == "1"
     with pytest.raises(TurncueError, match="nothing to go back to"):
-        shipping.roll_back(client)
+        shipping.roll_back(client, "1")
 
 
 def test_a_rollout_outlives_its_server_and_records_its_evidence(client, deploy, place):
@@ -138,7 +113,7 @@ def test_a_damaged_bundle_is_never_served(client, place, tmp_path):
     entry = deploying.entry_of(str(with_policy(tmp_path / "model", "low", timeout_s=5)), place, False)
     Path(urlsplit(entry.source).path, "weights.safetensors").write_bytes(b"half")
     with pytest.raises(TurncueError, match=f"turncue-{entry.version}/weights.safetensors: missing or damaged"):
-        deploying.deploy(entry, [], QUICK, place, at_once=True)
+        deploying.deploy(entry, DataConfig(), QUICK, place, at_once=True)
     follower, terms = Follower("models:/turncue@champion"), state.begin(client, "1", str(entry.version), QUICK)
     follower.poll()
     assert "weights.safetensors: missing or damaged" in state.verdict_of(client, terms)["reason"]

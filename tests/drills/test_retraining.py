@@ -11,12 +11,16 @@ import pytest
 from support.backends import mlflow_server, s3_server, without_proxies
 from support.commands import BIN, contents, environment, json_lines, turncue, wait_for
 from support.machines import HERE, machines, ray_environment
+from turncue.canary.config import Tolerances
 from turncue.corpus.sample import sample_corpus
 
 SETTINGS = ["storage=s3://turncue/store", "compute={workers: 2, threads: 1, zero_stage: 2}", "scenes.copies=1"]
 SETTINGS += [
     "train={max_steps: 60, batch_size: 2, checkpoint_steps: 15, dev_examples: 2}",
     "gate.beat_silence_timer=false",
+    # One shard holds too few test turns to prove a model, and this drill is about getting to the end.
+    "canary={min_pauses: 0, min_turns: 0}",
+    *(f"canary.tolerances.{figure}=1" for figure in Tolerances.model_fields),
 ]
 
 

@@ -1,11 +1,14 @@
 """One Ray cluster and one finished run, shared by the tests that need them."""
 
+import json
 import os
+import shutil
 
 import pytest
 import yaml
 
-from support.commands import environment, json_lines, turncue
+from support.commands import environment, turncue
+from turncue.canary.config import Tolerances
 from turncue.corpus.sample import sample_corpus
 from turncue_flows import cluster as clusters
 
@@ -23,8 +26,10 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_recipe(tiny_models, tmp_path_factory):
+    """Its model is poor, so its gates are wide open. Its data is a copy, since the sample itself never ships."""
+    folder = tmp_path_factory.mktemp("recipe")
     settings = {
-        "data": {"paths": [str(min(sample_corpus().glob("*.parquet")))]},
+        "data": {"paths": [str(shutil.copy(min(sample_corpus().glob("*.parquet")), folder))]},
         "compute": {"precision": "fp32", "threads": 1},
         "scenes": {"copies": 1, "overlap_hours": 0.02},
         "model": tiny_models,
@@ -38,9 +43,16 @@ def tiny_recipe(tiny_models, tmp_path_factory):
             "checkpoint_steps": 15,
             "dev_examples": 4,
         },
+        "evaluate": {"max_dev_rows": 6},
         "gate": {"min_turns_ended": 0, "max_mean_wait_s": 9, "max_noise_accepted": 1, "beat_silence_timer": False},
+        "canary": {
+            "tolerances": dict.fromkeys(Tolerances.model_fields, 9),
+            "min_pauses": 0,
+            "min_turns": 0,
+            "reference": [],
+        },
     }
-    path = tmp_path_factory.mktemp("recipe") / "tiny.yaml"
+    path = folder / "tiny.yaml"
     path.write_text(yaml.safe_dump(settings))
     return path
 
@@ -52,9 +64,10 @@ def workdir(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def run_tiny(cluster, tiny_recipe, workdir):
-    def run(*arguments):
+    def run(*arguments, status=0):
         done = turncue("run", tiny_recipe, "--workdir", workdir, "--json", *arguments, env=cluster)
-        return json_lines(done)[-1] | {"printed": done.stderr}
+        assert done.returncode == status and done.stdout, done.stderr
+        return json.loads(done.stdout.splitlines()[-1]) | {"printed": done.stderr}
 
     return run
 

@@ -14,7 +14,9 @@ import pytest
 
 from support.commands import BIN, environment, wait_for
 from turncue.model import pretrained
+from turncue_flows import registry
 from turncue_flows.recipe import load_recipe
+from turncue_flows.workdir import Workdir
 
 pytestmark = pytest.mark.slow
 
@@ -72,7 +74,7 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
     with subprocess.Popen(
         [*watch, BIN / "turncue", "demo"],
         cwd=tmp_path,
-        env=env,
+        env=env | {"MLFLOW_TRACKING_URI": f"sqlite:///{tmp_path}/production.db"},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
@@ -84,7 +86,10 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
         events, progress = demo.communicate()
     print(f"{progress}{events}peak memory {peak / 2**30:.1f} GB, {time.monotonic() - started:.0f} s")
     assert demo.returncode == 0, progress
-    assert "became the first champion" in progress  # so it beat the silence timer, among the gate's other demands
+    client = registry.connect(Workdir(tmp_path / ".turncue"))
+    assert client.get_model_version("turncue", "1").tags["gate"] == "passed"  # so it beat the silence timer
+    assert registry.aliases(client) == {}
+    assert not (tmp_path / "production.db").exists()
     right, shuffled = map(float, re.search(r"dev loss ([\d.]+), dev loss shuffled audio ([\d.]+)", progress).groups())
     assert right < shuffled - 0.1
     assert "turn_start" in events
@@ -93,7 +98,7 @@ def test_the_demo_learns_serves_stays_at_home_and_skips_the_second_time(env, tmp
     assert processes_of(env) == []
 
     again = subprocess.run([BIN / "turncue", "demo"], cwd=tmp_path, env=env, capture_output=True, text=True, check=True)
-    assert again.stderr.count("[unchanged]") == 12
+    assert again.stderr.count("[unchanged]") == 11
     assert again.stdout == events
     if not watch:
         pytest.skip("all passed but the check on connections, which needs strace")

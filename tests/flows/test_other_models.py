@@ -1,6 +1,7 @@
 """The two other kinds of model, from data to the server."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -14,14 +15,16 @@ from support.listening import of_type
 from support.server import converse, served
 from turncue.audio.pcm import to_int16, to_mulaw
 from turncue.corpus.schema import Label, read_rows, write_rows
+from turncue.tape.sources import sample_dialogues
 
 pytestmark = pytest.mark.slow
 
 
-def run(cluster, folder, settings, *arguments):
+def run(cluster, folder, settings, *arguments, status=0):
     (folder / "recipe.yaml").write_text(yaml.safe_dump(settings | {"compute": {"precision": "fp32", "threads": 1}}))
     done = turncue("run", folder / "recipe.yaml", "--workdir", folder, "--json", *arguments, env=cluster)
-    return json_lines(done)[-1] | {"printed": done.stderr}
+    assert done.returncode == status and done.stdout, done.stderr
+    return json.loads(done.stdout.splitlines()[-1]) | {"printed": done.stderr}
 
 
 @pytest.fixture(scope="module")
@@ -30,10 +33,11 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tape_settings(tiny_models):
+def tape_settings(tiny_models, folder):
     train = {"batch_size": 8, "learning_rate": 0.02, "checkpoint_steps": 60, "dev_examples": 8, "epochs": 2}
     return {
         "extends": "tape-small",
+        "data": {"paths": [str(shutil.copytree(sample_dialogues(), folder / "dialogues"))]},  # the sample never ships
         "model": tiny_models["backbone"]["name"],
         "speech": {"recogniser": "openai/whisper-tiny", "max_turn_clauses": 2},
         "train": train,
@@ -68,7 +72,7 @@ def hithink(cluster, folder, tiny_qwen_asr, tiny_models, sample_rows):
             "evaluate": {"max_test_rows": 6},
             "gate": {"min_label_accuracy": 0},
         }
-        return run(cluster, folder, settings, "--set", "compute={device: cpu, workers: 1}")
+        return run(cluster, folder, settings, "--set", "compute={device: cpu, workers: 1}", status=1)
 
 
 def test_a_tape_run_registers_under_its_own_name_with_its_figures(tape):
@@ -85,7 +89,7 @@ def test_training_stops_early_and_keeps_its_best_and_no_later_model_takes_over_u
 ):
     # So high a rate soon makes it worse.
     changes = "train={learning_rate: 3, warmup_share: 1, checkpoint_steps: 2, patience: 2, min_transition_recall: 0}"
-    second = run(cluster, folder, tape_settings, "--set", changes)
+    second = run(cluster, folder, tape_settings, "--set", changes, "--set", "gate.min_turn_taking_f1=1", status=1)
     trained = json.loads(
         max(folder.glob("stages/train-*/stage.json"), key=lambda path: path.stat().st_mtime).read_text()
     )
@@ -119,8 +123,13 @@ def test_hithinks_labels_say_what_made_them_and_the_mix_is_printed(hithink, fold
     assert hithink["metrics"]["untuned"].keys() == {"label_accuracy", "word_error_rate"}
 
 
+def test_a_model_that_was_tested_on_a_few_samples_is_not_even_the_first_champion(hithink):
+    assert hithink["aliases"] == ["challenger"]
+    assert "samples, and needs" in hithink["gate_failures"][-1]
+
+
 def test_one_server_holds_both(tape, hithink, folder, two_turns):
-    refs = ["--model", "models:/turncue-hithink@champion", "--tape", "models:/turncue-tape@champion"]
+    refs = ["--model", hithink["model"], "--tape", "models:/turncue-tape@champion"]
     with served(*refs, "--workdir", folder, "--set", "max_conversations=1", env=environment()) as (_, address):
         events = converse(address, [to_int16(two_turns[:24000]).tobytes()])[1:]
         assert events and all("transcript" in event for event in events)

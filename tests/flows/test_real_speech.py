@@ -47,9 +47,8 @@ def test_a_run_on_real_corpora_serves_orders_that_it_never_saw(real_data, tmp_pa
         "--set",
         "evaluate.max_test_rows=300",
     ]
-    run = json_lines(
-        turncue("run", *(part for path in corpora for part in ("--data", path)), *shorter, "--json", cwd=tmp_path)
-    )[-1]
+    data = [part for path in corpora for part in ("--data", path)]
+    run = json_lines(turncue("run", *data, *shorter, "--until", "register", "--json", cwd=tmp_path))[-1]
     orders = list(coffee_orders(real_data))
     with (
         served("--model", f"models:/turncue/{run['version']}", "--workdir", tmp_path / ".turncue") as (_, address),

@@ -1,13 +1,30 @@
+import shutil
+
 import pytest
 
 from support.commands import turncue
 from turncue import TurncueError
+from turncue.canary.config import REFERENCE_SET
 from turncue_flows.recipe import built_in, load_recipe
 
 
 @pytest.mark.parametrize("name", built_in())
 def test_every_built_in_recipe_is_valid(name):
     assert load_recipe(name).name == name
+
+
+def test_the_demo_and_the_ablations_are_experiments():
+    experiments = {name for name in built_in() if not load_recipe(name).ship}
+    assert experiments == {"demo"} | {name for name in built_in() if name.startswith("ablation")}
+
+
+def test_no_run_trains_on_a_copy_of_its_reference_set(tmp_path):
+    (tmp_path / "recipes").mkdir()
+    (tmp_path / "recipes/mine.yaml").write_text("extends: quickstart\ncanary: {reference: held.parquet}")
+    for name in ("recipes/held.parquet", "copy.parquet"):
+        shutil.copy(REFERENCE_SET, tmp_path / name)
+    done = turncue("run", "recipes/mine.yaml", "--data", "copy.parquet", cwd=tmp_path)
+    assert done.stderr.endswith("copy.parquet: is in the reference set (canary.reference), which no run may train on\n")
 
 
 def test_overrides_and_inheritance(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,6 +13,7 @@ from support.commands import BIN, ROOT, contents, environment, turncue
 from turncue import Detector
 from turncue.bundle import read_manifest
 from turncue.corpus.sample import sample_corpus
+from turncue.corpus.schema import write_rows
 from turncue_flows import registry
 from turncue_flows.recipe import load_recipe
 from turncue_flows.rollout import servers, shipping, state
@@ -94,16 +96,16 @@ def test_the_same_data_under_another_name_is_the_same_dataset(run_tiny, first_ru
     assert list((tmp_path / "remote").rglob(f"{first_run['data_hash'][2:]}.dir"))
 
 
-def test_a_model_that_fails_the_gate_is_told_why_and_is_not_champion(run_tiny, client):
+def test_a_model_that_fails_the_gate_is_told_why_and_its_run_fails(run_tiny, client):
     champion = client.get_model_version_by_alias("turncue", "champion").version
-    failed = run_tiny("--set", "gate={min_turns_ended: 1, max_mean_wait_s: 0.001}")
+    failed = run_tiny("--set", "gate={min_turns_ended: 1, max_mean_wait_s: 0.001}", status=1)
     assert failed["aliases"] == ["challenger"]
     assert ", and gate.m" in failed["gate_failures"][0]
     assert failed["gate_failures"][0] in failed["printed"]
     assert client.get_model_version_by_alias("turncue", "champion").version == champion
 
 
-def test_the_gate_alone_promotes_only_while_nothing_is_served(run_tiny, client):
+def test_a_served_champion_gets_a_canary_and_no_run_brings_a_withdrawn_model_back(run_tiny, client):
     servers.announce(client, "test", "1")
     waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
     assert waiting["aliases"] == ["challenger"]
@@ -114,7 +116,51 @@ def test_the_gate_alone_promotes_only_while_nothing_is_served(run_tiny, client):
     )
     shipping.roll_back(client)
     servers.withdraw(client, "test")
-    assert run_tiny("--set", "gate.max_mean_wait_s=7")["aliases"] == ["challenger", "champion"]
+    # Under another gate it is a new version, and still the model that was withdrawn.
+    again = run_tiny("--set", "gate.max_mean_wait_s=7", status=1)
+    assert f"same model as version {waiting['version']}, which was rolled back" in again["outcome"]
+    assert registry.aliases(client)["champion"] == "1"
+
+
+def test_a_runs_last_lines_give_the_shipped_figures_and_a_verdict(first_run):
+    metrics, last = first_run["metrics"], first_run["printed"].split("Try it:")[-1]
+    assert re.search(rf"this model .* {100 * metrics['turns_ended']:.1f} %\na silence timer .* 600 ms", last)
+    assert re.search(
+        r"Verdict: .* a silence timer.*\nVerdict: .* the bundled model.*\nVersion 1: became the first", last
+    )
+    assert "at 300 ms" not in first_run["printed"]
+
+
+def test_a_run_says_when_it_could_not_calibrate(first_run):
+    assert re.search(r"not calibrated: the dev split has \d+ pauses inside turns, and needs \d+", first_run["printed"])
+
+
+def test_a_runs_report_holds_no_callers_audio(first_run, client):
+    entry = client.get_model_version("turncue", "1")
+    page = Path(client.download_artifacts(entry.run_id, f"{entry.tags['identity']}/report.html")).read_text()
+    assert "<table" in page and "data:audio" not in page
+
+
+def test_a_run_on_the_sample_corpus_moves_no_alias(run_tiny, client):
+    before = registry.aliases(client)
+    run = run_tiny("--data", min(sample_corpus().glob("*.parquet")), "--set", "gate.max_mean_wait_s=6")
+    assert registry.aliases(client) == before
+    assert f"turncue deploy {run['version']} would" in run["printed"]
+
+
+@pytest.mark.slow
+def test_a_first_run_on_few_calls_leaves_the_bundled_model_as_champion(cluster, sample_rows, tmp_path, monkeypatch):
+    turns = {row.speaker: row for row in sample_rows if row.label == "complete" and row.duration > 2}
+    write_rows(list(turns.values())[:3], tmp_path / "calls.parquet")
+    brief = ["train={max_steps: 2, dev_examples: 2}", "scenes={copies: 1, overlap_hours: 0}", "gate.max_mean_wait_s=9"]
+    for _ in range(2):
+        done = turncue("run", "--data", "calls.parquet", *(f"--set={one}" for one in brief), env=cluster, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+        monkeypatch.setenv("TURNCUE_WORKDIR", str(tmp_path / ".turncue"))
+        assert Detector.load("models:/turncue@champion").manifest == Detector.load().manifest
+        assert "Verdict: too close to tell from the bundled model" in done.stdout
+        assert "about 49 more finished turns (it has 1)" in done.stdout
+    print(done.stderr, done.stdout)
 
 
 def test_restore_finds_the_dataset_with_no_remote(first_run, workdir, tmp_path):
@@ -130,8 +176,8 @@ def test_bad_rows_are_listed_on_every_run(run_tiny, tmp_path):
 
 
 @pytest.mark.slow
-def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir):
-    project = workdir.parent
+def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir, client):
+    project, aliases = workdir.parent, registry.aliases(client)
     shutil.copy(ROOT / "dvc.yaml", project)
     (project / "params.yaml").write_text(f"arguments: {tiny_recipe} --set evaluate.max_dev_rows=5\n")
     subprocess.run([BIN / "dvc", "init", "--no-scm"], cwd=project, check=True)
@@ -139,7 +185,8 @@ def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir
         subprocess.run([BIN / "dvc", "repro"], cwd=project, env=cluster, capture_output=True, text=True, check=True)
         for _ in range(2)
     ]
-    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES) + 1, 1]  # intent does nothing
+    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES), 1]  # with intent, without canary
+    assert registry.aliases(client) == aliases
     receipt = json.loads((workdir / "receipts/register.json").read_text())
     assert receipt["bundle"] != first_run["bundle"]
     assert read_manifest(Path(receipt["bundle"])).files == read_manifest(Path(first_run["bundle"])).files
@@ -157,7 +204,5 @@ def test_ray_job_submit_fine_tunes_the_bundled_model(cluster, tmp_path):
     assert "encoder   not part of this recipe" in done.stdout
     assert result["metrics"]["turns_ended"] >= 0.9
     assert result["metrics"]["before"]["turns_ended"] >= 0.9
-    detect = turncue(
-        "detect", tmp_path / "gone.wav", "--model", "models:/turncue@challenger", "--workdir", tmp_path / "work"
-    )
+    detect = turncue("detect", tmp_path / "gone.wav", "--model", result["model"], "--workdir", tmp_path / "work")
     assert detect.stderr == f"turncue: {tmp_path}/gone.wav: no such file or directory\n"

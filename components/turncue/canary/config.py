@@ -1,10 +1,12 @@
-from typing import Annotated, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
 from turncue.config import Config
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+REFERENCE_SET = Path(__file__).parent / "reference_set.parquet"
 
 
 class Margin(NamedTuple):
@@ -37,8 +39,22 @@ class Tolerances(Config):
     false_interrupts: NonNegativeFloat = 0.05
 
 
+class Comparison(Config):
+    """What the offline gate found. A challenger may go on only with no failure and no shortage."""
+
+    failures: list[str]
+    shortages: list[str] = Field([], description="What the test set needs more of.")
+    verdict: str | None = None
+    clips: int = 0
+    worse_by: dict[str, Any] = Field({"all": {}}, description="Paired differences by slice, where above 0 is worse.")
+    reference: dict[str, Any] = Field({}, description="The same for the reference set, if it came to that.")
+
+
 class CanaryConfig(Config):
     tolerances: Tolerances = Tolerances()
+    min_pauses: NonNegativeInt = Field(50, description="Inside the test set's turns. Fewer promote nothing.")
+    min_turns: NonNegativeInt = Field(50, description="Finished ones, in the test set.")
+    reference: list[str] = Field(["bundled"], description="Fixed test data, here or in S3, that no run may train on.")
     shadow: float = Field(0.2, gt=0, le=1, description="The share of calls that the challenger first hears in silence.")
     steps: list[Share] = Field([0.05, 0.25, 0.5], min_length=1, max_length=10, description="Then it gets them all.")
     step_calls: int = Field(50, ge=10, description="Each model must finish this many calls in each step.")
@@ -47,6 +63,16 @@ class CanaryConfig(Config):
     risk: Share = Field(0.05, description="Of promoting a challenger that is worse by a margin.")
     margins: Margins = Margins()
     max_test_rows: PositiveInt = 2000
+
+    @field_validator("reference", mode="before")
+    @classmethod
+    def _listed(cls, places: Any) -> Any:
+        places = [places] if isinstance(places, str) else places
+        return list(map(str, places)) if isinstance(places, list) else places
+
+    @property
+    def reference_places(self) -> list[str]:
+        return [str(REFERENCE_SET) if place == "bundled" else place for place in self.reference]
 
     @field_validator("steps")
     @classmethod

@@ -1,34 +1,41 @@
-"""The offline gate: both models on the same clips, overall and by slice."""
+"""The offline gate: both models on the same clips, first a test set's and then the reference set's."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from math import isnan
+from math import ceil, isnan
 from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
 
-from turncue.canary.config import Tolerances
+from turncue.canary.config import CanaryConfig, Comparison, Tolerances
+from turncue.corpus.ingest import BadRow
+from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows
 from turncue.errors import ModelFailure, TurncueError
-from turncue.evaluation.report import counts, estimate, figures_by_slice
-from turncue.evaluation.traces import Clip, thinned, trace
+from turncue.evaluation import balance
+from turncue.evaluation.intervals import Figures, estimate
+from turncue.evaluation.report import counts, figures_by_slice
+from turncue.evaluation.scoring import labelled_rows
+from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
 
 CHALLENGER, CHAMPION = "challenger", "champion"
 _ENOUGH = 20
+_UNSEEN_CASES = 4  # two models that agree on n cases may still differ by this many in n
+_LEAST_ROOM = 0.001
 _MORE_IS_BETTER = ("turns_ended",)
-
-
-def _cases(clips: Sequence[Clip]) -> dict[str, int]:
-    """How many each figure rests on."""
-    size, should_stop = counts(clips), [clip.should_stop_the_agent for clip in clips]
-    return {
-        **dict.fromkeys(("cutoffs", "cutoffs_at_300ms"), size["holds"]),
-        **dict.fromkeys(("mean_wait_s", "turns_ended"), size["ends"]),
-        "noise_accepted": size["noises"],
-        "missed_interrupts": should_stop.count(True),
-        "false_interrupts": should_stop.count(False),
-    }
+# These must be shown to be within their tolerances. It is not enough that nothing shows otherwise.
+_TO_PROVE = ("cutoffs", "mean_wait_s")
+_PAUSES, _TURNS = "pauses inside turns", "finished turns"
+_RESTS_ON = {
+    "cutoffs": _PAUSES,
+    "cutoffs_at_300ms": _PAUSES,
+    "mean_wait_s": _TURNS,
+    "turns_ended": _TURNS,
+    "noise_accepted": "noises",
+    "missed_interrupts": "turns of 1 s or more",
+    "false_interrupts": "backchannels and noises",
+}
 
 
 def dataset_rows(shards: Sequence[Path], most: int) -> Iterator[Row]:
@@ -36,34 +43,122 @@ def dataset_rows(shards: Sequence[Path], most: int) -> Iterator[Row]:
     return thinned((row for shard in shards for row in read_rows(shard)), min(1, most / max(1, total)))
 
 
-def compare(bundles: Mapping[str, Path], rows: Iterable[Row], tolerances: Tolerances) -> dict[str, Any]:
-    """Each slice's paired differences, where above zero is worse, and the reasons to refuse the challenger.
-
-    Overall, a figure fails when it is worse than its tolerance. One of many slices would often be so by chance, so
-    there its whole interval must be.
-    """
+def compare(
+    bundles: Mapping[str, Path], rows: Iterable[Row], reference: Sequence[Path], config: CanaryConfig, data: DataConfig
+) -> Comparison:
+    """`data` says how to read the reference set, which is scored only if the test set lets the model go on."""
     detectors = {role: Detector.load(folder) for role, folder in bundles.items()}
     try:
-        traces = list(trace(rows, detectors, over_the_agent=True))
+        found = _on_the_test_set(_scored(rows, detectors, "the test set"), config)
+        if found.failures or found.shortages or not reference:
+            return found
+        bad: list[BadRow] = []
+        rows = labelled_rows(reference, data, None, bad.append, lambda *_: None)
+        overall = next(_scored(rows, detectors, "the reference set"))
     except ModelFailure as error:
-        return {"failures": [f"a model fails: {error}"], "clips": 0, "worse_by": {"all": {}}}
-    if not traces:
-        raise TurncueError("the data has no rows to score")
+        return Comparison(failures=[f"a model fails: {error}"])
+    failures = [f"on the reference set {failure}" for failure in _reference_failures(overall, config.tolerances)]
+    summary = {"clips": overall.counts["clips"], "bad_rows": len(bad), "worse_by": overall.worse_by}
+    return found.model_copy(update={"failures": failures, "reference": summary})
+
+
+class _Slice:
+    def __init__(self, name: str, traces: Sequence[Trace], figures: Mapping[str, Figures]) -> None:
+        self.name, self.old, self.new = name, figures[CHAMPION], figures[CHALLENGER]
+        self.counts = counts([one.clip for one in traces])
+        should_stop = [one.clip.should_stop_the_agent for one in traces]
+        self.cases = {
+            **dict.fromkeys(("cutoffs", "cutoffs_at_300ms"), self.counts["holds"]),
+            **dict.fromkeys(("mean_wait_s", "turns_ended"), self.counts["ends"]),
+            "noise_accepted": self.counts["noises"],
+            "missed_interrupts": should_stop.count(True),
+            "false_interrupts": should_stop.count(False),
+        }
+        known = [name for name in self.cases if name in self.old and name in self.new and not isnan(self.old[name][0])]
+        self.lost = [name for name in known if isnan(self.new[name][0])]
+        self.worse_by = {name: self._worse_by(name) for name in known if name not in self.lost}
+
+    def _worse_by(self, figure: str) -> dict[str, float]:
+        difference = self.new[figure] - self.old[figure]
+        return estimate(-difference if figure in _MORE_IS_BETTER else difference)
+
+    def is_beyond(self, figure: str, tolerance: float, least_cases: int = _ENOUGH) -> bool:
+        """With its whole interval."""
+        if self.cases[figure] < least_cases or figure not in self.worse_by:
+            return False
+        return self.worse_by[figure]["low"] > tolerance
+
+    def describe(self, figure: str) -> str:
+        where = "" if self.name == "all" else f" where {self.name}"
+        return f"{figure}{where} is {self.new[figure][0]:.3f}, against {self.old[figure][0]:.3f}"
+
+    def weighed(self, slack: float = 0) -> dict[str, Any]:
+        return balance.weigh(self.new, self.old, self.counts, slack)
+
+    def describe_balance(self) -> str:
+        return ", and ".join(self.describe(figure) for figure in balance.WEIGHED if figure in self.worse_by)
+
+
+def _scored(rows: Iterable[Row], detectors: dict[str, Detector], title: str) -> Iterator[_Slice]:
+    """All clips first, and then each slice."""
+    if not (traces := list(trace(rows, detectors, over_the_agent=True))):
+        raise TurncueError(f"{title} has no rows to score")
     policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
-    slices: dict[str, dict[str, Any]] = {}
-    failures = []
-    for name, members, figures in figures_by_slice(traces, policies):
-        cases, slices[name] = _cases([trace.clip for trace in members]), {}
-        for figure, tolerance in tolerances:
-            old, new = (figures[model].get(figure) for model in (CHAMPION, CHALLENGER))
-            if old is None or new is None or isnan(old[0]):
-                continue
-            if isnan(new[0]):
-                failures += [f"it has no {figure}, and the champion has {old[0]:.3f}"] * (name == "all")
-                continue
-            worse_by = slices[name][figure] = estimate(old - new if figure in _MORE_IS_BETTER else new - old)
-            is_enough = cases[figure] >= _ENOUGH
-            if worse_by["value" if name == "all" and is_enough else "low"] > tolerance and (is_enough or name == "all"):
-                where = "" if name == "all" else f" where {name}"
-                failures.append(f"{figure}{where} is {new[0]:.3f}, against the champion's {old[0]:.3f}")
-    return {"failures": failures, "clips": len(traces), "worse_by": slices}
+    return (_Slice(*found) for found in figures_by_slice(traces, policies, judged=CHALLENGER))
+
+
+def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparison:
+    overall, *slices = scored
+    least = {"cutoffs": config.min_pauses, "mean_wait_s": config.min_turns}
+    wanted = {figure: cases for figure, cases in least.items() if overall.cases[figure] < cases}
+    is_too_small, weighed = bool(wanted), overall.weighed()
+    if "cutoffs" in wanted:
+        wanted["cutoffs"] = max(config.min_pauses, ceil(_UNSEEN_CASES / max(config.tolerances.cutoffs, _LEAST_ROOM)))
+    failures = [f"it has no {figure}" for figure in overall.lost if overall.cases[figure] >= _ENOUGH]
+    for figure, tolerance in config.tolerances:
+        if not (worse_by := overall.worse_by.get(figure)):
+            continue
+        cases = overall.cases[figure]
+        seems_worse = cases >= _ENOUGH and worse_by["value"] > tolerance
+        is_beyond = overall.is_beyond(figure, tolerance, _ENOUGH if is_too_small else 1)
+        if is_beyond or (seems_worse and worse_by["low"] > 0):
+            failures.append(overall.describe(figure))
+        elif seems_worse or (figure in _TO_PROVE and cases >= _ENOUGH and worse_by["high"] > tolerance):
+            wanted[figure] = max(wanted.get(figure, 0), _cases_to_tell(worse_by, tolerance, cases))
+        # One of many slices would often seem worse by chance.
+        failures += [one.describe(figure) for one in slices if one.is_beyond(figure, tolerance)]
+    # Whoever sets tolerances has said what loss they accept.
+    if not failures and weighed["verdict"] == balance.WORSE and config.tolerances == Tolerances():
+        failures.append(f"on balance, as {overall.describe_balance()}")
+    # Of two figures that rest on the same cases, the one that wants more comes last, and stays.
+    shortages = {
+        _RESTS_ON[figure]: f"about {wanted[figure] - overall.cases[figure]} more {_RESTS_ON[figure]} "
+        f"(it has {overall.cases[figure]})"
+        for figure in sorted(wanted, key=wanted.__getitem__)
+    }
+    return Comparison(
+        failures=failures,
+        shortages=list(shortages.values()),
+        verdict=weighed["verdict"],
+        clips=overall.counts["clips"],
+        worse_by={one.name: one.worse_by for one in (overall, *slices)},
+    )
+
+
+def _cases_to_tell(worse_by: Mapping[str, float], tolerance: float, cases: int) -> int:
+    """An interval narrows with the root of the cases. A difference that is near the tolerance may take more."""
+    half_width = (worse_by["high"] - worse_by["low"]) / 2
+    room = max(abs(tolerance - worse_by["value"]), tolerance / 2, _LEAST_ROOM)
+    return ceil(cases * max(1.2, (half_width / room) ** 2))
+
+
+def _reference_failures(overall: _Slice, tolerances: Tolerances) -> list[str]:
+    """Only clear damage counts, since thresholds that suit a team's callers may trade cut-offs for wait here."""
+    failures = [
+        overall.describe(figure)
+        for figure, tolerance in tolerances
+        if figure not in _TO_PROVE and overall.is_beyond(figure, tolerance)
+    ]
+    if overall.weighed(tolerances.cutoffs)["verdict"] == balance.WORSE:
+        failures.insert(0, overall.describe_balance())
+    return failures

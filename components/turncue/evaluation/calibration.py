@@ -34,8 +34,7 @@ def calibrate(
         eagerness: policy.model_copy(update={"accept": safe if may_rise else min(safe, policy.accept)})
         for eagerness, policy in current.items()
     }
-    found = counts([turn.clip for turn in turns])
-    if found["holds"] < ENOUGH_HOLDS or not found["ends"]:
+    if why_not_calibrated(turns):
         return policies
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
@@ -46,6 +45,13 @@ def calibrate(
         ]
         policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))
     return policies
+
+
+def why_not_calibrated(traces: Sequence[Trace]) -> str | None:
+    found = counts([trace.clip for trace in traces if trace.clip.spans])
+    if (holds := found["holds"]) < ENOUGH_HOLDS:
+        return f"the dev split has {holds} pauses inside turns, and needs {ENOUGH_HOLDS - holds} more"
+    return None if found["ends"] else "the dev split has no finished turn"
 
 
 def _safe_accept(turns: Sequence[Trace], model: str) -> float:

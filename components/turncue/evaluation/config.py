@@ -11,7 +11,7 @@ class EvaluationConfig(Config):
     )
     max_dev_rows: PositiveInt = 1000
     max_test_rows: PositiveInt = 5000
-    report_clips: int = Field(12, ge=0, le=200, description="Mistakes whose audio goes into the HTML report.")
+    report_clips: int = Field(0, ge=0, le=200, description="Mistakes whose audio and words go into the HTML report.")
     smart_turn: bool = Field(False, description="Also run Silero with Smart Turn, as a second baseline.")
 
 

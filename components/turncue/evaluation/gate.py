@@ -4,6 +4,7 @@ from turncue.evaluation.config import GateConfig
 from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, TIMER
 
 _CUTOFFS = "cutoffs_at_300ms"
+_ENOUGH_CASES = 50
 
 
 def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
@@ -29,6 +30,13 @@ def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
     return failures
 
 
-def shortfall(metrics: dict[str, Any], name: str, least: float) -> list[str]:
-    """The gate of a model that has one headline figure."""
-    return [f"its {name} is {metrics[name]:.3f}, and gate.min_{name} is {least:g}"] * (metrics[name] < least)
+def tuning_failures(metrics: dict[str, Any], name: str, least: float, cases: int, unit: str) -> list[str]:
+    """The gate of a model that was tuned from a pretrained one, and has one headline figure from `cases` of `unit`."""
+    failures = []
+    if (reached := metrics[name]) < least:
+        failures.append(f"its {name} is {reached:.3f}, and gate.min_{name} is {least:g}")
+    if reached < (untuned := metrics["untuned"][name]):
+        failures.append(f"its {name} is {reached:.3f}, and was {untuned:.3f} before training")
+    if cases < _ENOUGH_CASES:
+        failures.append(f"the test split has {cases} {unit}, and needs {_ENOUGH_CASES - cases} more")
+    return failures

@@ -9,7 +9,7 @@ import typer
 
 from turncue.runtime import require_extra
 from turncue_flows import console, tables
-from turncue_flows.cli.options import JsonOption, ModelOption, SetOption, WorkdirOption
+from turncue_flows.cli.options import JsonOption, ModelOption, SetOption, UserChannelOption, WorkdirOption
 from turncue_flows.workdir import Workdir
 
 app = typer.Typer()
@@ -63,6 +63,7 @@ def deploy(
     data: Annotated[
         list[str] | None, typer.Option(metavar="PATH", help="The offline gate's test set. Default: the model's own.")
     ] = None,
+    user_channel: UserChannelOption = None,
     wait: Annotated[bool, typer.Option(help="The servers carry the rollout on either way.")] = True,
     now: Annotated[bool, typer.Option("--now", help="Make it champion with no gate and no canary.")] = False,
     first: Annotated[bool, typer.Option("--first", help="Do nothing if there is a champion already.")] = False,
@@ -73,20 +74,22 @@ def deploy(
     """Make a model champion if it holds up against the present one, offline and then on live calls."""
     require_extra("registry", "turncue deploy")
     from turncue.canary.config import CanaryConfig
+    from turncue.corpus.rules import DataConfig
     from turncue_flows import registry
     from turncue_flows.overrides import validated, with_overrides
     from turncue_flows.rollout import deploying, shipping
 
     folder, config = Workdir.choose(workdir), validated(CanaryConfig, with_overrides({}, overrides or []))
+    test_set = validated(DataConfig, {"paths": data or [], "user_channel": user_channel})
     with registry.errors_about("MLflow"):
         entry = deploying.entry_of(model, folder, first)
-        shipment = deploying.deploy(entry, data or [], config, folder, now)
+        shipment = deploying.deploy(entry, test_set, config, folder, now, by_name=not deploying.is_alias(model))
         if shipment.terms and wait:
             console.say(f"version {entry.version}: {shipment.outcome}")
             shipment = shipping.watch(registry.connect(folder), shipment.terms)
     told = {"version": int(entry.version), "result": shipment.result, "outcome": shipment.outcome}
     print(json.dumps(told) if as_json else f"version {entry.version}: {shipment.outcome}")
-    raise typer.Exit(shipment.result in ("refused", "busy"))
+    raise typer.Exit(shipment.result not in ("champion", "rolling_out"))
 
 
 @app.command(short_help="Show the champion and the rollout.", epilog="Example: turncue status --json")
@@ -104,13 +107,16 @@ def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     short_help="End a rollout, or undo the last one.",
     epilog="Example: MLFLOW_TRACKING_URI=http://localhost:5000 turncue rollback",
 )
-def rollback(workdir: WorkdirOption = None) -> None:
-    """End the rollout that is under way, or else go back to the champion before this one."""
+def rollback(
+    version: Annotated[int | None, typer.Argument(min=1, help="Withdraw this version, and no other.")] = None,
+    workdir: WorkdirOption = None,
+) -> None:
+    """End the rollout that is under way, or else go back to the champion before this one. A repeat changes nothing."""
     from turncue_flows import registry
     from turncue_flows.rollout import shipping
 
     with registry.errors_about("MLflow"):
-        print(shipping.roll_back(registry.connect(Workdir.choose(workdir))))
+        print(shipping.roll_back(registry.connect(Workdir.choose(workdir)), str(version) if version else None))
 
 
 @app.command(short_help="Fetch a model version's dataset.", epilog="Example: turncue restore champion dataset/")

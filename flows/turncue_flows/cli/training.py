@@ -30,7 +30,10 @@ def run(
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Train, evaluate, register and ship a model. Stages whose inputs have not changed are skipped."""
+    """Train, evaluate, register and ship a model. Stages whose inputs have not changed are skipped.
+
+    Exits with 1 if the model fails its gate, or is turned down.
+    """
     require_extra("train", "turncue run")
     from turncue_flows.recipe import load_recipe
 
@@ -42,12 +45,13 @@ def run(
     if receipt:
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")
+    if "bundle" in result:
+        lines = tables.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
+        print(lines, file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(result))
-    elif "bundle" in result:
-        command = "talk" if chosen.kind == "tape" else "detect"
-        print(f"Report: {result.get('page', result['report'])}")
-        print(f"Try it: turncue {command} FILE --model {result['bundle']}")
+    if not result.get("succeeded", True):
+        raise typer.Exit(1)
 
 
 @app.command(epilog="Example: turncue recipes")

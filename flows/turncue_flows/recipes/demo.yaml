@@ -1,4 +1,5 @@
 description: Every stage from pretrained models, in a few minutes on two cores. It shows the path, not a good model.
+ship: false
 data: {dev_share: 0.1, test_share: 0.3}
 scenes:  # mild, since minutes of training cannot learn every trick
   copies: 4

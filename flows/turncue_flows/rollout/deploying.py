@@ -1,12 +1,13 @@
 """`turncue deploy`: finds the model and a test set, and ships it."""
 
 import tempfile
-from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from turncue import TurncueError, bundle
-from turncue.canary.config import CanaryConfig
+from turncue.canary.config import CanaryConfig, Comparison
+from turncue.corpus.rules import DataConfig
 from turncue.runtime import require_extra
 from turncue_flows import console, registry, versioning
 from turncue_flows.mirror import Mirror
@@ -20,7 +21,7 @@ def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Any:
     if unless_champion:
         workdir.create()
         ref = registry.aliases(registry.connect(workdir, create=True)).get(registry.CHAMPION, ref)
-    if ref.isdigit() or ref in (registry.CHAMPION, registry.CHALLENGER) or ref.startswith("models:"):
+    if ref.isdigit() or is_alias(ref) or ref.startswith("models:"):
         entry = registry.find_version(registry.connect(workdir), ref)
         if entry.name not in registry.NAMES.values():
             raise TurncueError(f"{ref}: only versions of {', '.join(registry.NAMES.values())} are deployed")
@@ -28,34 +29,42 @@ def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Any:
     return register_bundle(bundle.resolve(ref), workdir)
 
 
-def deploy(entry: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir, at_once: bool) -> shipping.Shipment:
+def is_alias(ref: str) -> bool:
+    return ref in (registry.CHAMPION, registry.CHALLENGER) or (ref.startswith("models:") and "@" in ref)
+
+
+def deploy(
+    entry: Any, data: DataConfig, config: CanaryConfig, workdir: Workdir, at_once: bool, by_name: bool = True
+) -> shipping.Shipment:
+    """Without `data.paths`, the test set is the model's own."""
     client = registry.connect(workdir)
     if entry.name != registry.MODEL_NAME:
         return shipping.ship_without_canary(client, entry, at_once)
     if not at_once:
-        return shipping.ship(client, entry, config, lambda champion: _compare(entry, champion, data, config, workdir))
+        return shipping.ship(client, entry, config, partial(_compare, entry, data, config, workdir), by_name)
     if state.current(client):
         raise TurncueError("a rollout is under way; end it first with turncue rollback")
+    if not by_name and (refusal := shipping.as_withdrawn(client, entry)):
+        return refusal
     return shipping.crowned(client, str(entry.version), "became champion unchecked, by turncue deploy --now")
 
 
-def _compare(entry: Any, champion: Any, data: Sequence[str], config: CanaryConfig, workdir: Workdir) -> dict[str, Any]:
+def _compare(entry: Any, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
     require_extra("train", "the offline gate")
     from turncue.canary import offline
-    from turncue.corpus.rules import DataConfig
     from turncue.evaluation.scoring import labelled_rows
 
-    entries = {offline.CHALLENGER: entry, offline.CHAMPION: champion}
-    bundles = {role: bundle.resolve(registry.uri_of(one.version)) for role, one in entries.items()}
+    refs = {offline.CHALLENGER: registry.uri_of(entry.version), offline.CHAMPION: champion}
+    bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root, None).local_data
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare") as advance:
-        if paths := [Mirror(workdir.root, None).local_data(location) for location in data]:
+        if paths := list(map(local, data.paths)):
             rows = labelled_rows(
-                paths, DataConfig(), None, console.bad_row, lambda done, total: advance(done, total, "batches")
+                paths, data, None, console.bad_row, lambda done, total: advance(done, total, "batches")
             )
         else:
-            shards = _test_split(entry if "dataset" in entry.tags else champion, Path(scratch), workdir)
-            rows = offline.dataset_rows(shards, config.max_test_rows)
-        return offline.compare(bundles, rows, config.tolerances)
+            owner = entry if "dataset" in entry.tags else registry.find_version(registry.connect(workdir), champion)
+            rows = offline.dataset_rows(_test_split(owner, Path(scratch), workdir), config.max_test_rows)
+        return offline.compare(bundles, rows, list(map(local, config.reference_places)), config, data)
 
 
 def _test_split(entry: Any, scratch: Path, workdir: Workdir) -> list[Path]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 from turncue import bundle
-from turncue.canary.config import CanaryConfig
+from turncue.canary.config import CanaryConfig, Comparison
 from turncue.errors import TurncueError
 from turncue_flows import console, registry
 from turncue_flows.registry import CHALLENGER, CHAMPION, MODEL_NAME
@@ -15,35 +15,37 @@ from turncue_flows.rollout import servers, state
 _WATCH_EVERY_S = 2
 _VERSIONS_SHOWN = 5
 
-Comparison = dict[str, Any]
+NOT_PROMOTED = "challenger only, as"
+
+Compare = Callable[[str], Comparison]  # runs the offline gate against the model that a reference names
 
 
 class Shipment(NamedTuple):
-    result: Literal["champion", "refused", "busy", "rolling_out"]
+    result: Literal["champion", "refused", "unproven", "busy", "rolling_out"]
     outcome: str
     terms: state.Terms | None = None
 
 
-def ship(client: Any, entry: Any, config: CanaryConfig, compare: Callable[[Any], Comparison]) -> Shipment:
-    """`compare` runs the offline gate against the champion's entry."""
+def ship(client: Any, entry: Any, config: CanaryConfig, compare: Compare, by_name: bool) -> Shipment:
+    """`by_name` says that a person asked for this very version, and not for whatever an alias or a run holds."""
     number, champion = str(entry.version), registry.aliases(client).get(CHAMPION)
     if champion == number:
         return Shipment("champion", "it is the champion already")
     if rollout := state.carry_on(client):
         return _joined(rollout, number)
+    if not by_name and (refusal := as_withdrawn(client, entry)):
+        return refusal
     client.set_registered_model_alias(MODEL_NAME, CHALLENGER, number)
     if entry.tags.get("gate") == "failed":
         return _refused(client, number, f"it failed the gate: {entry.tags.get('gate_failures', 'see its run')}")
-    if champion is None:
-        return crowned(client, number, "became the first champion")
-    comparison: Comparison = compare(client.get_model_version(MODEL_NAME, champion)) | {CHAMPION: champion}
-    client.log_dict(entry.run_id, comparison, f"{entry.tags['identity']}/against-version-{champion}.json")
-    overall = comparison | {"worse_by": comparison["worse_by"]["all"], "failures": comparison["failures"][:10]}
-    client.set_model_version_tag(MODEL_NAME, number, "offline_gate", json.dumps(overall))
-    if overall["failures"]:
-        return _refused(client, number, f"it is worse than version {champion}: {'; '.join(overall['failures'])}")
+    if champion is None and "dataset" not in entry.tags:
+        return crowned(client, number, "became the first champion")  # a person brought it, and no run made it
+    if refusal := _offline_gate(client, entry, champion, compare):
+        return refusal
     if registry.aliases(client).get(CHAMPION) != champion:
         return Shipment("busy", "the champion changed meanwhile, so deploy it again")
+    if champion is None:
+        return crowned(client, number, "became the first champion")
     if not servers.served_versions(client) and not state.current(client):
         return crowned(client, number, f"became champion: it is no worse than version {champion}, which nothing serves")
     if terms := state.begin(client, champion, number, config):
@@ -51,6 +53,37 @@ def ship(client: Any, entry: Any, config: CanaryConfig, compare: Callable[[Any],
         state.note_outcome(client, number, outcome)
         return Shipment("rolling_out", outcome, terms)
     return Shipment("busy", "another rollout has just begun, so deploy it again after that")
+
+
+def as_withdrawn(client: Any, entry: Any) -> Shipment | None:
+    """The refusal, if this version was rolled back, or another with the same weights and thresholds."""
+    alike = [entry]
+    if content := entry.tags.get("content"):
+        alike += client.search_model_versions(f"name = '{MODEL_NAME}' and tags.content = '{content}'")
+    if not (withdrawn := next(filter(state.is_withdrawn, alike), None)):
+        return None
+    who = "it" if withdrawn is entry else f"it is the same model as version {withdrawn.version}, which"
+    return Shipment("refused", f"{who} was rolled back, and only turncue deploy {entry.version} brings it back")
+
+
+def _offline_gate(client: Any, entry: Any, champion: str | None, compare: Compare) -> Shipment | None:
+    """The refusal, if there is one. With no champion, the model to beat is the one that users have anyway."""
+    number, rival = str(entry.version), f"version {champion}" if champion else "the bundled model"
+    found = compare(registry.uri_of(champion) if champion else bundle.BUNDLED)
+    if bad_rows := found.reference.get("bad_rows"):
+        console.say(f"turncue: {bad_rows} bad rows of the reference set were left out; turncue eval names them")
+    whole = found.model_dump() | {CHAMPION: champion}
+    client.log_dict(entry.run_id, whole, f"{entry.tags['identity']}/against-version-{champion or 'bundled'}.json")
+    overall = whole | {"worse_by": found.worse_by["all"], "failures": found.failures[:10]}
+    client.set_model_version_tag(MODEL_NAME, number, "offline_gate", json.dumps(overall))
+    if found.failures:
+        though = "better on balance on the test set, but " if found.verdict == "better" else ""
+        return _refused(client, number, f"it is {though}worse than {rival}: {'; '.join(overall['failures'])}")
+    if found.shortages:
+        needs = " and ".join(found.shortages)
+        reason = f"there is too little evidence that it matches {rival}: the test set needs {needs}"
+        return _refused(client, number, reason)._replace(result="unproven")
+    return None
 
 
 def ship_without_canary(client: Any, entry: Any, at_once: bool) -> Shipment:
@@ -65,7 +98,7 @@ def ship_without_canary(client: Any, entry: Any, at_once: bool) -> Shipment:
     else:
         failures = entry.tags.get("gate_failures")
         why = f"it failed the gate: {failures}" if failures else "this kind of model has no canary"
-        shipment = Shipment("refused", f"challenger only, as {why}; turncue deploy {uri} --now promotes it")
+        shipment = Shipment("refused", f"{NOT_PROMOTED} {why}; turncue deploy {uri} --now promotes it")
     client.set_model_version_tag(entry.name, entry.version, "outcome", shipment.outcome)
     return shipment
 
@@ -77,7 +110,7 @@ def _joined(rollout: state.Rollout, number: str) -> Shipment:
 
 
 def _refused(client: Any, number: str, reason: str) -> Shipment:
-    state.note_outcome(client, number, outcome := f"challenger only, as {reason}")
+    state.note_outcome(client, number, outcome := f"{NOT_PROMOTED} {reason}")
     return Shipment("refused", outcome)
 
 
@@ -108,17 +141,35 @@ def watch(client: Any, terms: state.Terms) -> Shipment:
     return Shipment(result, f"{verdict['decision'].replace('_', ' ')}: {verdict['reason']}")
 
 
-def roll_back(client: Any) -> str:
-    """Ends the rollout that is under way, or else brings back the champion before this one."""
-    if rollout := state.current(client):
-        state.conclude(client, rollout, state.ROLLED_BACK, "by turncue rollback")
+def roll_back(client: Any, number: str | None = None) -> str:
+    """Ends the rollout that is under way, or else withdraws the champion. Repeating it changes nothing.
+
+    With `number` it withdraws that version or none.
+    """
+    if (rollout := state.current(client)) and number in (None, rollout.terms.challenger):
+        state.conclude(client, rollout, state.ROLLED_BACK, state.BY_OPERATOR)
         return f"version {rollout.terms.challenger} is withdrawn, and version {rollout.terms.champion} stays champion"
     entry = registry.find_version(client, CHAMPION)
+    champion = str(entry.version)
+    if number not in (None, champion):
+        named = registry.find_version(client, str(number))
+        return f"nothing changed: version {named.version} takes no calls, and version {champion} is champion"
+    if not number and (last := state.last_rollback(client, champion)):
+        return (
+            f"nothing changed: version {last} is withdrawn already, and version {champion} is champion; "
+            f"turncue rollback {champion} would withdraw that too"
+        )
     if not (earlier := entry.tags.get("replaced")):
-        raise TurncueError(f"version {entry.version} replaced no champion, so there is nothing to go back to")
+        raise TurncueError(f"version {champion} replaced no champion, so there is nothing to go back to")
+    if state.is_withdrawn(registry.find_version(client, earlier)):
+        raise TurncueError(
+            f"version {champion} replaced version {earlier}, which was rolled back; "
+            "choose a champion with turncue deploy VERSION --now"
+        )
     bundle.read_manifest(bundle.resolve(registry.uri_of(earlier)))
-    client.set_registered_model_alias(MODEL_NAME, CHAMPION, earlier)
-    state.note_outcome(client, str(entry.version), f"rolled back to version {earlier} by turncue rollback")
+    if rollout:
+        state.conclude(client, rollout, state.ROLLED_BACK, f"the champion, version {champion}, was rolled back")
+    state.withdraw(client, champion, earlier, f"rolled back to version {earlier} {state.BY_OPERATOR}")
     return f"version {earlier} is champion again"
 
 
@@ -129,5 +180,9 @@ def status(client: Any) -> dict[str, Any]:
         "aliases": registry.aliases(client),
         "serving": servers.served_versions(client),
         "rollout": rollout and rollout.summary() | {"reason": rollout.judgement().reason},
-        "versions": {str(entry.version): entry.tags.get("outcome", "registered") for entry in latest},
+        "versions": {str(entry.version): _outcome_of(entry) for entry in latest},
     }
+
+
+def _outcome_of(entry: Any) -> str:
+    return entry.tags.get("outcome", "an experiment, not shipped" if "experiment" in entry.tags else "registered")

@@ -21,6 +21,12 @@ from turncue_flows.registry import CHAMPION, MODEL_NAME
 FORMAT_VERSION = 1
 PROMOTED, ROLLED_BACK = "promoted", "rolled_back"
 _LOCK = f"{MODEL_NAME}-rollout"
+BY_OPERATOR = "by turncue rollback"
+_LAST_ROLLBACK = "last_rollback"
+# An operator who sees a bad challenger may type the command just after its canary has withdrawn it.
+_OPERATOR_LAG_S = 900
+# Servers do not need these, and those of an earlier release would refuse them.
+_OFFLINE_SETTINGS = {"min_pauses", "min_turns", "reference"}
 
 
 class Terms(Config):
@@ -74,9 +80,10 @@ class Rollout:
 def begin(client: Any, champion: str, challenger: str, config: CanaryConfig) -> Terms | None:
     """None if another rollout holds the lock."""
     terms = Terms(id=uuid.uuid4().hex[:8], champion=champion, challenger=challenger, started=time.time(), config=config)
-    tags, about = {"terms": terms.model_dump_json()}, "Exists while a rollout is under way. See `turncue status`."
+    stored = terms.model_dump_json(exclude={"config": _OFFLINE_SETTINGS})
+    tags, about = {"terms": stored}, "Exists while a rollout is under way. See `turncue status`."
     created = registry.unless("RESOURCE_ALREADY_EXISTS", lambda: client.create_registered_model(_LOCK, tags, about))
-    return terms if created else None
+    return Terms.model_validate_json(stored) if created else None
 
 
 def current(client: Any) -> Rollout | None:
@@ -138,8 +145,34 @@ def crown(client: Any, number: str, outcome: str) -> None:
     """Remembers whom it replaces, for a rollback."""
     if (replaced := registry.aliases(client).get(CHAMPION)) not in (None, number):
         client.set_model_version_tag(MODEL_NAME, number, "replaced", replaced)
+    client.set_model_version_tag(MODEL_NAME, number, "withdrawn", "false")
+    client.delete_registered_model_tag(MODEL_NAME, _LAST_ROLLBACK)
     client.set_registered_model_alias(MODEL_NAME, CHAMPION, number)
     note_outcome(client, number, outcome)
+
+
+def withdraw(client: Any, number: str, successor: str, outcome: str) -> None:
+    """The alias moves last, so that whoever sees it moved also sees why."""
+    expires = None if outcome.endswith(BY_OPERATOR) else time.time() + _OPERATOR_LAG_S
+    note = {"withdrawn": number, "champion": successor, "expires": expires}
+    client.set_registered_model_tag(MODEL_NAME, _LAST_ROLLBACK, json.dumps(note))
+    client.set_model_version_tag(MODEL_NAME, number, "withdrawn", "true")
+    note_outcome(client, number, outcome)
+    if registry.aliases(client).get(CHAMPION) == number:
+        client.set_registered_model_alias(MODEL_NAME, CHAMPION, successor)
+
+
+def is_withdrawn(entry: Any) -> bool:
+    """Until it is champion again. Versions from before the tag have only their outcome."""
+    return entry.tags.get("withdrawn") == "true" or entry.tags.get("outcome", "").startswith("rolled back")
+
+
+def last_rollback(client: Any, champion: str) -> str | None:
+    """The version that was withdrawn, if that is the last thing that happened to this champion."""
+    note = json.loads(registry.registered_model(client).tags.get(_LAST_ROLLBACK, "{}"))
+    if note.get("champion") != champion or (note["expires"] and note["expires"] < time.time()):
+        return None
+    return note["withdrawn"]
 
 
 def note_outcome(client: Any, number: str, outcome: str) -> None:
@@ -150,8 +183,6 @@ def _settle(client: Any, terms: Terms) -> None:
     if (verdict := verdict_of(client, terms)) and verdict["decision"] == PROMOTED:
         crown(client, terms.challenger, f"promoted: {verdict['reason']}")
     if (verdict := verdict_of(client, terms)) and verdict["decision"] == ROLLED_BACK:
-        if registry.aliases(client).get(CHAMPION) == terms.challenger:
-            client.set_registered_model_alias(MODEL_NAME, CHAMPION, terms.champion)
-        note_outcome(client, terms.challenger, f"rolled back: {verdict['reason']}")
+        withdraw(client, terms.challenger, terms.champion, f"rolled back: {verdict['reason']}")
     if (held := current(client)) and held.terms.id == terms.id:
         registry.unless("RESOURCE_DOES_NOT_EXIST", lambda: client.delete_registered_model(_LOCK))

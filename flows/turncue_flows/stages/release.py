@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from turncue.bundle import Manifest, read_as, read_manifest
 from turncue.corpus.schema import read_rows
-from turncue.evaluation.calibration import calibrate
-from turncue.evaluation.report import BEFORE, ENOUGH_HOLDS, MODEL, PEER, TIMER, build_report, headline
+from turncue.evaluation.balance import weigh
+from turncue.evaluation.calibration import calibrate, why_not_calibrated
+from turncue.evaluation.report import BEFORE, MODEL, build_report, figures_by_slice, headline
 from turncue.evaluation.trace_files import read_traces, write_traces
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
@@ -80,7 +81,8 @@ def _evaluate(context: Context) -> Summary:
     current = read_as(Manifest, run.start_bundle or exported).thresholds
     thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
-    report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
+    policies = {MODEL: thresholds["medium"]} | before
+    report = build_report(traces["test"], policies)
     write_json(context.folder / REPORT, report)
     metrics = headline(report)
     if "align" in context.inputs:
@@ -93,7 +95,10 @@ def _evaluate(context: Context) -> Summary:
         read_manifest(final).name, report, traces["test"], thresholds["medium"], rows, config.report_clips
     )
     (context.folder / PAGE).write_text(page, "utf-8")
-    return {"metrics": metrics}
+    *_, figures = next(figures_by_slice(traces["test"], policies))
+    own = figures.pop(MODEL)
+    against = {name: weigh(own, other, metrics["counts"]) for name, other in figures.items()}
+    return {"metrics": metrics, "against": against, "not_calibrated": why_not_calibrated(traces["dev"])}
 
 
 def write_final_bundle(context: Context[Any], **found: Any) -> Path:
@@ -112,7 +117,7 @@ def beside_untuned(
     tuned, untuned = scored(context, context.inputs["export"].folder / BUNDLE), context.inputs["untuned"].summary
     write_json(context.folder / REPORT, {"tuned": tuned, "untuned": untuned})
     write_final_bundle(context, metrics=(metrics := headline_of(tuned) | {"untuned": headline_of(untuned)}))
-    return {"metrics": metrics}
+    return {"metrics": metrics, "tuned": tuned}
 
 
 def exported_sizes(model: Any, folder: Path) -> Summary:
@@ -148,15 +153,10 @@ def _describe_scores(done: Summary) -> str:
     metrics = done["metrics"]
     line = f"ends {metrics.get('turns_ended', 0):.1%} of {metrics['counts']['ends']} test turns"
     line += f" after {metrics['mean_wait_s']:.2f} s on average" if "mean_wait_s" in metrics else ""
-    if "cutoffs_at_300ms" in metrics:
-        others = [
-            f"{name.replace('_', ' ')} {metrics[name]['cutoffs_at_300ms']:.1%}"
-            for name in (BEFORE, TIMER, PEER)
-            if "cutoffs_at_300ms" in metrics.get(name, {})
-        ]
-        line += f"; false cut-offs at 300 ms {metrics['cutoffs_at_300ms']:.1%} ({', '.join(others)})"
-    if (holds := metrics["counts"]["holds"]) < ENOUGH_HOLDS:
-        line += f"; {holds} pauses inside turns are too few for the gate to judge cut-offs"
+    if "cutoffs" in metrics:
+        line += f", and cuts off {metrics['cutoffs']:.1%} of {metrics['counts']['holds']} pauses inside turns"
+    if done["not_calibrated"]:
+        line += f"\n  the thresholds for ending a turn were not calibrated: {done['not_calibrated']}"
     return line
 
 

@@ -1,15 +1,23 @@
 """The last two stages. Neither is cached on disk, because only the registry can say what it holds."""
 
+import filecmp
+import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from turncue import bundle
+import turncue
+from turncue import TurncueError, bundle
 from turncue.canary import offline
+from turncue.canary.config import Comparison
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.sources import find_batches
 from turncue_flows import console, registration, registry, versioning
-from turncue_flows.rollout import shipping
+from turncue_flows.rollout import shipping, state
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
 from turncue_flows.stages.corpus import DATASET, POINTER
@@ -22,24 +30,52 @@ if TYPE_CHECKING:
 
 _REPORTS = {"report": REPORT, "page": PAGE}
 
+Gate = Callable[[Summary, Any], list[str]]  # from what `evaluate` found and a recipe's `gate`, to the failures
 
-def register(run: "Run[Any]", gate: Callable[[dict[str, Any], Any], list[str]]) -> tuple[Any, dict[str, Any]]:
+
+def _is_experiment(run: "Run[Any]") -> bool:
+    """Data that comes with the package is only a sample."""
+    package = Path(turncue.__file__).resolve().parent
+    return not run.recipe.ship or all(path.resolve().is_relative_to(package) for path in run.paths)
+
+
+def _reference(run: "Run") -> tuple[list[Path], list[Path]]:
+    """Its places on this machine, and their files."""
+    paths = [run.mirror.local_data(place).absolute() for place in run.recipe.canary.reference_places]
+    batches = find_batches(paths) if paths else []
+    return paths, sorted({file for batch in batches for file in batch.files() if file.is_file()})
+
+
+def check_reference(run: "Run") -> None:
+    """No file of the reference set, nor a copy of one, may be among the run's data."""
+    by_size = defaultdict(list)
+    for file in _reference(run)[1]:
+        by_size[file.stat().st_size].append(file)
+    for file in {file for batch in run.batches for file in batch.files() if file.is_file()}:
+        if any(filecmp.cmp(file, held, shallow=False) for held in by_size.get(file.stat().st_size, [])):
+            raise TurncueError(f"{file}: is in the reference set (canary.reference), which no run may train on")
+
+
+def register(run: "Run[Any]", gate: Gate) -> tuple[Any, dict[str, Any]]:
     """The model version, and what the run has to say about it."""
-    evaluated = run.results["evaluate"]
-    folder, metrics = evaluated.folder / BUNDLE, evaluated.summary["metrics"]
+    evaluated, client = run.results["evaluate"], run.tracker.client
+    folder = evaluated.folder / BUNDLE
     reports = {key: path for key, name in _REPORTS.items() for path in run.mirror.glob(evaluated.folder, name)}
     run.mirror.pull(folder, *reports.values())
-    failures = gate(metrics, run.recipe.gate)
+    failures = gate(evaluated.summary, run.recipe.gate)
     identity = fingerprint([bundle.digest(folder / bundle.MANIFEST), run.recipe.gate])
-    known = registration.known_version(run.tracker.client, run.recipe.kind, identity)
+    known = registration.known_version(client, run.recipe.kind, identity)
     entry = known or _create_version(run, folder, reports.values(), identity, failures)
+    if not _is_experiment(run) and "outcome" not in entry.tags:
+        client.set_registered_model_alias(entry.name, registry.CHALLENGER, entry.version)
     console.say(f"{'register':<9} [{'unchanged' if known else 'new'}] {entry.name} version {entry.version}")
     return entry, {
         "bundle": str(folder),
         "version": int(entry.version),
         "model": registry.uri_of(entry.version, entry.name),
-        "metrics": metrics,
+        **{key: evaluated.summary.get(key) for key in ("metrics", "against", "not_calibrated")},
         "gate_failures": failures,
+        "succeeded": not failures,
         "data_hash": run.results["version"].key,
         **{key: str(path) for key, path in reports.items()},
     }
@@ -61,39 +97,69 @@ def _create_version(run: "Run[Any]", folder: Path, reports: Iterable[Path], iden
         "dataset": texts[POINTER],
         "storage": versioning.storage_of(run.workdir.datasets, run.recipe.storage),
     }
-    entry = registration.create_version(run.tracker, folder, identity, tags, texts)
-    run.tracker.client.set_registered_model_alias(entry.name, registry.CHALLENGER, entry.version)
-    return entry
+    if _is_experiment(run):
+        tags["experiment"] = "true"
+    return registration.create_version(run.tracker, folder, identity, tags, texts)
 
 
 def canary(run: "Run[Any]", entry: Any) -> dict[str, Any]:
     """A version is shipped once. The servers carry its rollout on after the run has ended."""
-    client, settled = run.tracker.client, entry.tags.get("outcome")
-    if settled:
-        outcome = settled
-    elif entry.name == registry.MODEL_NAME:
-        outcome = shipping.ship(client, entry, run.recipe.canary, lambda champion: _compared(run, champion)).outcome
+    client, earlier, found = run.tracker.client, entry.tags.get("outcome"), {}
+    if _is_experiment(run):
+        why = "a run on the sample data" if run.recipe.ship else "an experiment"
+        name = entry.version if entry.name == registry.MODEL_NAME else registry.uri_of(entry.version, entry.name)
+        outcome, succeeded = f"not shipped, as it is {why}; turncue deploy {name} would", True
+    elif earlier and not earlier.startswith(shipping.NOT_PROMOTED):
+        outcome, succeeded = earlier, not state.is_withdrawn(entry)
+    elif entry.name != registry.MODEL_NAME:
+        outcome, succeeded = shipping.ship_without_canary(client, entry, at_once=False).outcome, True
     else:
-        outcome = shipping.ship_without_canary(client, entry, at_once=False).outcome
-    console.say(f"{'canary':<9} [{'unchanged' if settled else 'new'}] {outcome}")
+        shipment = shipping.ship(client, entry, run.recipe.canary, partial(_compared, run), by_name=False)
+        outcome, succeeded = shipment.outcome, shipment.result in ("champion", "rolling_out")
+        if stand_in := _bundled_as_first_champion(run, entry):
+            # A first run on few calls has done its job if there is now a model to serve.
+            found["first_champion"], succeeded = int(stand_in), succeeded or shipment.result == "unproven"
+    console.say(f"{'canary':<9} [{'unchanged' if outcome == earlier else 'new'}] {outcome}")
     held = [alias for alias, number in registry.aliases(client, entry.name).items() if number == str(entry.version)]
-    return {"aliases": sorted(held), "outcome": outcome}
+    compared = client.get_model_version(entry.name, entry.version).tags.get("offline_gate")
+    return found | {
+        "aliases": sorted(held),
+        "outcome": outcome,
+        "offline_gate": compared and json.loads(compared),
+        "succeeded": succeeded and entry.tags["gate"] == "passed",
+    }
 
 
-def _compared(run: "Run", champion: Any) -> Summary:
+def _bundled_as_first_champion(run: "Run", entry: Any) -> str | None:
+    """Its version, if it is champion because this one could not be."""
+    client, outcome = run.tracker.client, f"the bundled model, first champion in place of version {entry.version}"
+    if registry.CHAMPION not in registry.aliases(client):
+        bundled = registration.register_bundle(bundle.resolve(bundle.BUNDLED), run.workdir)
+        shipping.crowned(client, str(bundled.version), outcome)
+    champion = registry.find_version(client, registry.CHAMPION)
+    return str(champion.version) if champion.tags.get("outcome") == outcome else None
+
+
+def _compared(run: "Run", champion: str) -> Comparison:
     bundles = {
         offline.CHALLENGER: run.results["evaluate"].folder / BUNDLE,
-        offline.CHAMPION: run.shared(bundle.resolve(registry.uri_of(champion.version))),
+        offline.CHAMPION: run.shared(bundle.resolve(champion)),
     }
-    config = run.recipe.canary
+    config, data = run.recipe.canary, DataConfig(user_channel=run.recipe.data.user_channel)
+    reference, files = _reference(run)
 
     def work(context: Context) -> Summary:
         shards = run.mirror.glob(context.inputs["version"].folder / DATASET, "test-*.parquet")
-        task = Task(
-            lambda: offline.compare(bundles, offline.dataset_rows(shards, config.max_test_rows), config.tolerances),
-            [*shards, *bundles.values()],
-        )
-        return run.map_shards(context, [task], scoring_resource(run))[0]
 
-    settings = [bundle.digest(bundles[offline.CHAMPION] / bundle.MANIFEST), config.tolerances, config.max_test_rows]
-    return Stage("compare", ("version", "evaluate"), lambda _: settings, work, str).ensure(run, run.results).summary
+        def compare() -> Comparison:
+            return offline.compare(bundles, offline.dataset_rows(shards, config.max_test_rows), reference, config, data)
+
+        return run.map_shards(context, [Task(compare, [*shards, *files, *bundles.values()])], scoring_resource(run))[0]
+
+    settings = [
+        list(map(bundle.digest, [bundles[offline.CHAMPION] / bundle.MANIFEST, *files])),
+        config.model_dump(include={"tolerances", "min_pauses", "min_turns", "max_test_rows"}),
+        data,
+    ]
+    stage = Stage("compare", ("version", "evaluate"), lambda _: settings, work, str)
+    return Comparison.model_validate(stage.ensure(run, run.results).summary)
