@@ -62,6 +62,16 @@ def test_with_no_evidence_the_side_is_asked_for_and_each_source_may_give_its_own
     assert [row.audio for row in rows[:6]] == [row.audio for row in rows[6:]]
 
 
+def test_the_echo_of_a_talkative_agent_does_not_make_a_call_one_sound(tmp_path, by_voice):
+    agent = np.concatenate([np.pad(row.samples(), (0, 24000)) for row in by_voice[0] * 4])
+    user = 0.08 * np.pad(agent, (0, 80000))
+    user[len(agent) :][:32000] += by_voice[1][0].samples()[:32000]
+    audio = np.stack([np.pad(agent, (0, 80000)), user], 1) + np.random.default_rng(0).normal(0, 1e-4, (len(user), 2))
+    rows, said = heard(write(tmp_path, "call.wav", audio))
+    assert "the user is on channel 1" in said
+    assert len(rows) == 1
+
+
 def test_calls_with_the_agent_now_left_and_now_right_are_refused(tmp_path, by_voice):
     for side in (True, False):
         write_calls(tmp_path / str(side), by_voice, "echo", side, count=1)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from turncue.audio.channels import ChannelSurvey
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, within
-from turncue.clock import Samples, Span
+from turncue.clock import SAMPLE_RATE, Samples, Span
 from turncue.corpus.schema import Label
 from turncue.corpus.vad import speech_spans
 
@@ -36,7 +37,10 @@ def carry_one_sound(left: Samples, right: Samples) -> bool:
     levels = [levels_db(left), levels_db(right)]
     if len(levels[0]) < 2:
         return True
-    return bool(min(one.std() for one in levels) > 0.01 and np.corrcoef(levels[0], levels[1])[0, 1] > _SAME_SOUND)
+    if min(one.std() for one in levels) < 0.01 or np.corrcoef(levels[0], levels[1])[0, 1] <= _SAME_SOUND:
+        return False
+    # The echo of a talkative agent makes the two sides of a call rise and fall together too.
+    return not ChannelSurvey.of([np.stack([left, right])], SAMPLE_RATE, 2).has_separate_talkers
 
 
 def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], list[Span]] | None:

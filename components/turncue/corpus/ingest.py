@@ -12,7 +12,7 @@ from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus import calls, cells
 from turncue.corpus.batches import Batch, Record
 from turncue.corpus.columns import Fields
-from turncue.corpus.notices import Notice
+from turncue.corpus.notices import Notice, one_line
 from turncue.corpus.recordings import Call, Recording, audio_of, decoded
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import MAX_CLIP_S, TIME_SLACK_S, Label, Row, flac_audio, intervals
@@ -26,6 +26,7 @@ _DESCRIBES_A_CLIP = frozenset({"speech", "words", "silence_spans", "text"})
 # What a tally counts. Each follows its number.
 _CALL_TURNS = "turns are from calls, with the user on channel {}"
 _CAPTURED_TURNS = "turns are from captured calls"
+_FLAWED = "flawed recording is read: {}: {}"
 _SILENT_USERS = "calls are left out, as the user never has the floor"
 _BRIEF_OVERLAPS = "brief sounds over the agent are left out, as only turncue's own decision could label them"
 
@@ -40,6 +41,8 @@ def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) 
     for audio, records in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         file = audio if isinstance(audio, Path) else None
         recording = decoded(audio, _name_of(file, batch.folder))
+        if isinstance(recording, Recording) and recording.flaws:
+            tally[one_line(_FLAWED.format(_name_of(file, batch.folder) or batch.path.name, recording.flaws[0]))] += 1
         for record in records:
             try:
                 if isinstance(recording, str):

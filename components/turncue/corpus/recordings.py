@@ -53,8 +53,9 @@ class Recording:
     """Everything that is worked out here is worked out once, for all the rows that are parts of the file."""
 
     def __init__(self, audio: Path | bytes) -> None:
+        self.flaws: list[str] = []  # in audio that could be read all the same
         with opened(audio) as file:
-            self.channels, self.rate = read_recording(file, MAX_RECORDING_S)
+            self.channels, self.rate = read_recording(file, MAX_RECORDING_S, warn=self.flaws.append)
         self.duration = self.channels.shape[1] / SAMPLE_RATE
         self.captured_playback = captures.playback_of(audio) if isinstance(audio, Path) else None
         self._calls: dict[int, Call | None] = {}

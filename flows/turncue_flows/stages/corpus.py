@@ -78,7 +78,9 @@ def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
     summary = {"rows": labels.total(), "hours": sum(part.get("seconds", 0) for part in parts) / 3600, "labels": labels}
     tally = sum((Counter(part.get("tally")) for part in parts), Counter[str]())
-    summary["note"] = "".join(f"; {count} {what}" for what, count in tally.items())
+    summary["note"] = "".join(f"; {count} {what}" for what, count in tally.most_common(_BAD_ROWS_SHOWN))
+    if len(tally) > _BAD_ROWS_SHOWN:
+        summary["note"] += f"; and {len(tally) - _BAD_ROWS_SHOWN} more, which turncue eval lists"
     summary |= {"bad_rows": len(bad), "first_bad_rows": bad[:_BAD_ROWS_SHOWN], "bad_rows_file": str(listing)}
     if not labels or len(bad) > context.run.recipe.data.max_bad_share * (len(bad) + labels.total()):
         raise TurncueError(
