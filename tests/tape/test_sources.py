@@ -13,8 +13,9 @@ from support.commands import turncue
 from turncue import TurncueError
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label
+from turncue.corpus.splits import assign_tape_splits
 from turncue.tape.config import CallConfig, SpeechConfig
-from turncue.tape.dataset import assign_splits, make_tapes, read_tapes, write_tapes
+from turncue.tape.dataset import make_tapes, read_tapes, write_tapes
 from turncue.tape.entries import Kind, as_lines
 from turncue.tape.sources import find_parts, sample_dialogues
 
@@ -145,7 +146,7 @@ def test_tapes_are_stored_whole_and_every_split_gets_some(tmp_path):
     write_tapes(stored, tmp_path / "tapes.parquet")
     assert list(read_tapes(tmp_path / "tapes.parquet")) == stored
     few = [{"source": "calls", "group": name} for name in "abc"]
-    assert sorted(assign_splits(few, DataConfig()).values()) == ["dev", "test", "train"]
+    assert sorted(assign_tape_splits(few, DataConfig()).values()) == ["dev", "test", "train"]
 
 
 def test_with_audio_the_user_is_what_the_recogniser_hears_unless_it_hears_something_else(tmp_path, sample_rows):

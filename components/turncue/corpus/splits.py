@@ -1,8 +1,8 @@
 """Train, dev and test splits that share no speaker, and that stay put as data is added."""
 
 import hashlib
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -31,8 +31,8 @@ def lot_of(group: str) -> float:
 def _fixed_split(row: Mapping[str, Any], config: DataConfig) -> Split | None:
     use = config.rule(row["source"]).use
     if use == "held_out":
-        return "dev" if row["split"] in ("train", "dev") else "test"
-    return use or row["split"]
+        return "dev" if row.get("split") in ("train", "dev") else "test"
+    return use or row.get("split")
 
 
 def _shares(source: str, config: DataConfig) -> dict[Split, float]:
@@ -45,43 +45,66 @@ def _shares(source: str, config: DataConfig) -> dict[Split, float]:
     }
 
 
-def drawn_split(source: str, group: str, config: DataConfig) -> Split:
+def _drawn_split(source: str, group: str, config: DataConfig) -> Split:
     shares, lot = _shares(source, config), lot_of(group)
     return "test" if lot < shares["test"] else "dev" if lot < shares["test"] + shares["dev"] else "train"
 
 
+def _place(splits: dict[str, Split], group: str, split: Split) -> None:
+    """Where a group's rows disagree, the split furthest from training wins."""
+    splits[group] = max(split, splits.get(group, split), key=SPLITS.index)
+
+
+def _fill_empty(splits: dict[str, Split], fixed: Container[str]) -> Split | None:
+    """Moves one group into each empty split, or returns one that it cannot. None that is fixed goes back to train."""
+    for wanted in SPLITS:
+        if wanted not in (sizes := Counter(splits.values())):
+            spare = [
+                one for one, split in splits.items() if sizes[split] > 1 and (one not in fixed or split == "train")
+            ]
+            if not spare:
+                return wanted
+            splits[min(spare, key=lot_of)] = wanted
+    return None
+
+
+def assign_tape_splits(tapes: Iterable[Mapping[str, Any]], config: DataConfig) -> dict[str, Split]:
+    """By group. A source of three dialogues or more that is left to chance gets some in every split."""
+    by_source: dict[str, dict[str, Split]] = defaultdict(dict)
+    for tape in tapes:
+        source, group = tape["source"], tape["group"]
+        by_source[source][group] = _fixed_split(tape, config) or _drawn_split(source, group, config)
+    splits: dict[str, Split] = {}
+    for source, own in by_source.items():
+        if config.rule(source).use is None and len(own) >= len(SPLITS):
+            _fill_empty(own, fixed=())
+        for group, split in own.items():
+            _place(splits, group, split)
+    if missing := {"train", "test"} - set(splits.values()):
+        raise TurncueError(f"no dialogue is left for the {min(missing)} split; give a source of at least three")
+    return splits
+
+
 def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict[str, Split]:
-    """Each group's split. Where its rows disagree, the one furthest from training wins."""
+    """Each group's split."""
     fixed: dict[str, Split] = {}
     drawn: dict[str, Split] = {}
     turns, pauses, by_chance = Counter[str](), Counter[str](), set[tuple[str, str]]()
     for row in rows:
         group, split = group_of(row), _fixed_split(row, config)
-        target, split = (fixed, split) if split else (drawn, drawn_split(row["source"], group, config))
-        target[group] = max(split, target.get(group, split), key=SPLITS.index)
+        _place(fixed if split else drawn, group, split or _drawn_split(row["source"], group, config))
         if Label(row["label"]).is_finished_turn:
             turns[group] += 1
         pauses[group] += sum(b["start"] - a["end"] >= _PAUSE_S for a, b in pairwise(row.get("speech") or []))
         by_chance |= {(group, split) for split, share in _shares(row["source"], config).items() if share}
     splits = drawn | fixed
     named = set(fixed.values())
-    for wanted in SPLITS:
-        holders = {split: [group for group in turns if splits[group] == split] for split in SPLITS}
-        if holders[wanted]:
-            continue
-        # A small corpus may leave a split empty. Nothing that was set aside by name may go back into training.
-        spare = [
-            group
-            for split, groups in holders.items()
-            for group in groups
-            if len(groups) > 1 and (group not in fixed or split == "train")
-        ]
-        if not spare:
-            raise TurncueError(
-                f"no complete turn is left for the {wanted} split. Train, dev and test never share a speaker, "
-                f"and the data has complete turns from {len(turns)} speakers or recordings"
-            )
-        splits[min(spare, key=lot_of)] = wanted
+    if empty := _fill_empty(with_turns := {group: splits[group] for group in turns}, fixed):
+        raise TurncueError(
+            f"no complete turn is left for the {empty} split. Train, dev and test never share a speaker, "
+            f"and the data has complete turns from {len(turns)} speakers or recordings"
+        )
+    splits |= with_turns
     for wanted in ("test", "dev"):
         # A split that the data names stays as it is, and one that it leaves out may borrow from a named train split.
         spare = [

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +13,6 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from turncue.corpus.ingest import BadRow
-from turncue.corpus.rules import DataConfig
-from turncue.corpus.schema import Split
-from turncue.corpus.splits import SPLITS, drawn_split, lot_of
 from turncue.errors import TurncueError, describe
 from turncue.tape.calls import call_tape
 from turncue.tape.chats import chat_tapes
@@ -95,21 +92,3 @@ def read_tapes(path: Path) -> Iterator[StoredTape]:
             for row in batch.to_pylist():
                 entries = [Entry(kinds[kind], text) for kind, text in zip(row["kinds"], row["texts"], strict=True)]
                 yield StoredTape(row["id"], row["source"], row["origin"], entries)
-
-
-def assign_splits(tapes: Iterable[dict[str, str]], config: DataConfig) -> dict[str, Split]:
-    """By group. A source of three dialogues or more that is left to chance gets some in every split."""
-    by_source: dict[str, dict[str, Split]] = defaultdict(dict)
-    for tape in tapes:
-        by_source[tape["source"]][tape["group"]] = drawn_split(tape["source"], tape["group"], config)
-    splits: dict[str, Split] = {}
-    for source, own in by_source.items():
-        if (use := config.rule(source).use) is not None:
-            own = dict.fromkeys(own, "test" if use == "held_out" else use)
-        for wanted in SPLITS if use is None and len(own) >= len(SPLITS) else ():
-            if wanted not in (sizes := Counter(own.values())):
-                own[min((group for group in own if sizes[own[group]] > 1), key=lot_of)] = wanted
-        splits |= {group: max(split, splits.get(group, split), key=SPLITS.index) for group, split in own.items()}
-    if missing := {"train", "test"} - set(splits.values()):
-        raise TurncueError(f"no dialogue is left for the {min(missing)} split; give a source of at least three")
-    return splits

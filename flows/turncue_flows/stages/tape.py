@@ -11,10 +11,11 @@ import numpy as np
 import pyarrow.parquet as pq
 
 from turncue.bundle import TapeManifest
+from turncue.corpus.splits import assign_tape_splits
 from turncue.device import Device
 from turncue.errors import TurncueError
 from turncue.judge.asking import open_judge
-from turncue.tape.dataset import assign_splits, make_tapes, read_tapes, write_tapes
+from turncue.tape.dataset import make_tapes, read_tapes, write_tapes
 from turncue.tape.entries import Token
 from turncue.tape.sources import Part
 from turncue_flows.recipe import TapeRecipe
@@ -51,7 +52,9 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
 def _version(context: Context[TapeRecipe]) -> Summary:
     context.run.mirror.pull(context.inputs["tapes"].folder)
     shards = context.files("tapes", "*.parquet")
-    split_of = assign_splits(pq.read_table(shards, columns=["source", "group"]).to_pylist(), context.run.recipe.data)
+    split_of = assign_tape_splits(
+        pq.read_table(shards, columns=["source", "group"]).to_pylist(), context.run.recipe.data
+    )
     return corpus.versioned(context, shards, lambda table: [split_of[group] for group in table["group"].to_pylist()])
 
 
