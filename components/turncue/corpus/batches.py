@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from turncue.audio.files import open_file
 from turncue.corpus import lhotse
 from turncue.corpus.columns import Fields, fields_of, known_columns
+from turncue.corpus.notices import errors_about
 from turncue.errors import TurncueError
 
 _BATCH_ROWS = 200
@@ -46,17 +47,14 @@ class Batch:
         if self.row_group is None:
             yield from self.listed
             return
-        try:
-            with open_parquet(self.path) as file:
-                known = known_columns(file.schema_arrow.names)
-                columns = [column for name, column in known.items() if only is None or name in only]
-                number = sum(file.metadata.row_group(group).num_rows for group in range(self.row_group))
-                for rows in file.iter_batches(32, [self.row_group], columns):
-                    for row in rows.to_pylist():
-                        number += 1
-                        yield Record(f"{self.path} row {number}", f"{self.path.stem}-{number}", fields_of(row))
-        except TurncueError as error:
-            raise TurncueError(f"{self.path}: {error}") from None
+        with errors_about(self.path), open_parquet(self.path) as file:
+            known = known_columns(file.schema_arrow.names)
+            columns = [column for name, column in known.items() if only is None or name in only]
+            number = sum(file.metadata.row_group(group).num_rows for group in range(self.row_group))
+            for rows in file.iter_batches(32, [self.row_group], columns):
+                for row in rows.to_pylist():
+                    number += 1
+                    yield Record(f"{self.path} row {number}", f"{self.path.stem}-{number}", fields_of(row))
 
     def files(self) -> Iterator[Path]:
         """Every file whose change would change this batch."""
@@ -112,9 +110,6 @@ def open_parquet(path: Path) -> Iterator[pq.ParquetFile]:
 
 
 def _parquet_audio_paths(path: Path, row_group: int) -> list[Any]:
-    try:
-        with open_parquet(path) as file:
-            column = known_columns(file.schema_arrow.names)["audio"]
-            return file.read_row_group(row_group, [f"{column}.path"]).to_pydict().get(column, [])
-    except TurncueError as error:
-        raise TurncueError(f"{path}: {error}") from None
+    with errors_about(path), open_parquet(path) as file:
+        column = known_columns(file.schema_arrow.names)["audio"]
+        return file.read_row_group(row_group, [f"{column}.path"]).to_pydict().get(column, [])

@@ -1,16 +1,30 @@
 """The files under a path that was given as data, for audio and tape recipes alike."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from turncue.audio.files import SUFFIXES
+from turncue.corpus import lhotse
 from turncue.corpus.notices import Notice, Tell, first_few
 
 
 def visible_files(folder: Path) -> list[Path]:
     """Links that lead to a folder, or nowhere, are among them, so that they are named when they are skipped."""
-    found = (path for path in sorted(folder.rglob("*")) if path.is_file() or path.is_symlink())
-    return [path for path in found if not _hidden(path.relative_to(folder))]
+    listed = (path for path in sorted(folder.rglob("*")) if path.is_file() or path.is_symlink())
+    kinds = {path: lhotse.kind_of(path) for path in listed if not _hidden(path.relative_to(folder))}
+    # Lhotse's recordings are read through their supervisions, and those through their cuts where there are any.
+    wanted = "cuts" if "cuts" in kinds.values() else "supervisions"
+    return [path for path, kind in kinds.items() if kind in (None, wanted)]
+
+
+def audio_among(paths: Iterable[Path]) -> list[Path]:
+    return [path for path in paths if path.suffix.lower() in SUFFIXES]
+
+
+def source_in(folder: Path, table: Path) -> str:
+    """Shards are named by number, and make one source; a file with a plain name is a source of its own."""
+    return folder.name if folder.is_dir() and table.stem[-3:].isdigit() else table.stem
 
 
 def _hidden(path: Path) -> bool:

@@ -11,7 +11,7 @@ from turncue.audio import files
 from turncue.corpus import cells, lhotse
 from turncue.corpus.batches import Batch, Record, audio_path, in_batches, is_file
 from turncue.corpus.columns import TELLING_LABELS, Fields
-from turncue.corpus.discovery import tell_skipped, visible_files
+from turncue.corpus.discovery import audio_among, source_in, tell_skipped, visible_files
 from turncue.corpus.manifests import SPREADSHEETS
 from turncue.corpus.notices import Notice, Tell
 from turncue.corpus.tables import is_table, read_table
@@ -26,7 +26,7 @@ _NOT_UNDERSTOOD_SHOWN = 3
 
 def read_folder(folder: Path, tell: Tell) -> list[Batch]:
     visible = visible_files(folder)
-    audio = [path for path in visible if path.suffix.lower() in files.SUFFIXES]
+    audio = audio_among(visible)
     extras = [path for path in visible if path.name in _COMMON_VOICE_EXTRAS and (path.parent / "clips").is_dir()]
     tables = [path for path in visible if is_table(path) and path not in extras]
     batches, not_understood = _read_tables(folder, tables, tell)
@@ -64,9 +64,6 @@ def _real(path: Path) -> Path:
 
 def _read_tables(folder: Path, tables: Sequence[Path], tell: Tell) -> tuple[list[Batch], dict[Path, str]]:
     """Their batches, and the reason for each that may be no manifest at all."""
-    kinds = {path: lhotse.kind_of(path) for path in tables}
-    # Cuts are made from supervisions, so to take both would be to take everything twice.
-    lhotse_kind = "cuts" if "cuts" in kinds.values() else "supervisions"
     batches, not_understood, told = [], {}, set()
 
     def tell_once(notice: Notice) -> None:
@@ -75,14 +72,13 @@ def _read_tables(folder: Path, tables: Sequence[Path], tell: Tell) -> tuple[list
             told.add(notice.cause)
             tell(notice)
 
-    for path in (path for path in tables if kinds[path] in (None, lhotse_kind)):
+    for path in tables:
         is_parquet = path.suffix.lower() == ".parquet"
-        # Shards are named by number, and make one source; a Parquet file with a plain name is a source of its own.
-        source = path.stem if is_parquet and not path.stem[-3:].isdigit() else folder.name
+        source = source_in(folder, path) if is_parquet else folder.name
         try:
             batches += [replace(one, split=split_named(path, folder)) for one in read_table(path, source, tell_once)]
         except TurncueError as error:
-            if is_parquet or kinds[path] or path.stem.lower() in ("metadata", "manifest", "labels"):
+            if is_parquet or lhotse.kind_of(path) or path.stem.lower() in ("metadata", "manifest", "labels"):
                 raise
             not_understood[path] = str(error)
     return batches, not_understood

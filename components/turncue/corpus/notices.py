@@ -1,8 +1,12 @@
 """What reading data has to tell the person who gave it."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+
+from turncue.errors import TurncueError
 
 _MAX_CHARACTERS = 600
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -31,6 +35,14 @@ Tell = Callable[[Notice], None]
 
 def tell_nobody(_: Notice) -> None:
     pass
+
+
+@contextmanager
+def errors_about(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TurncueError as error:
+        raise TurncueError(one_line(f"{path}: {str(error).removeprefix(f'{path}: ')}")) from None
 
 
 def first_few(names: Iterable[str], shown: int = 3) -> str:

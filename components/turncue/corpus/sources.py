@@ -9,9 +9,8 @@ from turncue.audio import files
 from turncue.corpus import cells, lhotse
 from turncue.corpus.batches import Batch, Record, audio_path, in_batches
 from turncue.corpus.folders import read_folder, split_named
-from turncue.corpus.notices import Notice, Tell, tell_nobody
+from turncue.corpus.notices import Notice, Tell, errors_about, tell_nobody
 from turncue.corpus.tables import is_table, read_table
-from turncue.errors import TurncueError
 
 __all__ = ["audio_path", "find_batches"]
 
@@ -40,11 +39,8 @@ def _listing(path: Path) -> Path:
 
 
 def _audio_file(path: Path) -> list[Batch]:
-    try:
-        with files.open_file(path) as file:
-            files.read_blocks(file)
-    except TurncueError as error:
-        raise TurncueError(f"{path}: {error}") from None
+    with errors_about(path), files.open_file(path) as file:
+        files.read_blocks(file)
     return in_batches(path.stem, path, path.parent, [Record(str(path), path.stem, {"audio": path.name})])
 
 

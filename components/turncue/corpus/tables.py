@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 
 from turncue.corpus import cells, columns, lhotse, manifests
 from turncue.corpus.batches import Batch, Record, audio_path, in_batches, is_file, open_parquet
-from turncue.corpus.notices import Notice, Tell, first_few, one_line
+from turncue.corpus.notices import Notice, Tell, errors_about, first_few
 from turncue.corpus.pauses import turns_from_pauses
 from turncue.corpus.schema import check_version
 from turncue.errors import TurncueError
@@ -22,7 +22,7 @@ def is_table(path: Path) -> bool:
 
 
 def read_table(path: Path, source: str, tell: Tell) -> list[Batch]:
-    try:
+    with errors_about(path):
         if path.suffix.lower() == ".parquet":
             batches = _parquet(path, source, tell)
         elif lhotse.kind_of(path):
@@ -34,8 +34,6 @@ def read_table(path: Path, source: str, tell: Tell) -> list[Batch]:
         records = [record for batch in batches for record in batch.listed]
         if records and all(isinstance(record.fields, str) for record in records):
             raise TurncueError(f"no row can be read; the first: {records[0].fields}")
-    except TurncueError as error:
-        raise TurncueError(one_line(f"{path}: {error}")) from None
     return batches
 
 

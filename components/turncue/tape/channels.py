@@ -6,6 +6,7 @@ import numpy as np
 
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, within
+from turncue.corpus.notices import errors_about
 from turncue.errors import TurncueError
 from turncue.tape.dialogues import MAX_CALL_S, Call
 from turncue.tape.events import ticks
@@ -14,11 +15,8 @@ _CLEAR_DB = 6
 
 
 def read_channels(path: Path) -> np.ndarray:
-    try:
-        with open_file(path) as file:
-            return read_recording(file, MAX_CALL_S)[0]
-    except TurncueError as error:
-        raise TurncueError(f"{path}: {error}") from None
+    with errors_about(path), open_file(path) as file:
+        return read_recording(file, MAX_CALL_S)[0]
 
 
 def sides_by_channel(call: Call, path: Path) -> list[str]:

@@ -9,6 +9,7 @@ import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from turncue.audio.files import mono
+from turncue.corpus.notices import errors_about
 from turncue.errors import TurncueError
 from turncue.evaluation.word_errors import word_error_rate
 from turncue.model.pretrained import config_of
@@ -26,10 +27,8 @@ def heard_sides(call: Call, max_word_error_rate: float, speech: SpeechConfig) ->
     recognise, heard = recogniser(speech), {}
     recordings = {path: read_channels(path) for path in dict.fromkeys(path for path, _ in call.audio.values())}
     for side, (path, channel) in call.audio.items():
-        try:
+        with errors_about(path):
             samples = mono(recordings[path], channel)
-        except TurncueError as error:
-            raise TurncueError(f"{path}: {error}") from None
         finder = SpanFinder()
         spans = [found for found in (*finder.push(samples), *finder.close()) if isinstance(found, Speech)]
         heard[side] = chunks_of((span.start, span.end, recognise(span.samples)) for span in spans)

@@ -4,26 +4,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
-from turncue.audio import files
 from turncue.corpus import lhotse
-from turncue.corpus.discovery import tell_skipped, visible_files
-from turncue.corpus.notices import Tell, tell_nobody
+from turncue.corpus.batches import open_parquet
+from turncue.corpus.discovery import audio_among, source_in, tell_skipped, visible_files
+from turncue.corpus.manifests import read_text
+from turncue.corpus.notices import Tell, errors_about, tell_nobody
 from turncue.corpus.rules import DataConfig
 from turncue.errors import TurncueError
 from turncue.tape import transcripts
 from turncue.tape.channels import sides_by_channel
 from turncue.tape.dialogues import AGENT_NAMES, USER_NAMES, Call, Chat, Message
 
-MAX_JSON_BYTES = 2 * 2**30
 _CALLS_PER_PART, _RECORDED_CALLS_PER_PART, _CHATS_PER_PART = 200, 4, 1000
 _SWITCHBOARD = re.compile(r"(.+)([AB])-ms98-a-word\.text", re.IGNORECASE)
 _SIDE_OF_A_CALL = re.compile(r"(.+)[-_. ]([^-_. ]+)")
@@ -68,7 +66,7 @@ def _key(name: str) -> str:
 def find_parts(paths: Sequence[Path], config: DataConfig | None = None, tell: Tell = tell_nobody) -> list[Part]:
     """Refuses at once any path that cannot be data. Audio is matched to a transcript by its name."""
     listed = {path: visible_files(path) if path.is_dir() else [path] for path in map(Path.absolute, paths)}
-    audio = {_key(f.stem): f for found in listed.values() for f in found if f.suffix.lower() in files.SUFFIXES}
+    audio = {_key(file.stem): file for found in listed.values() for file in audio_among(found)}
     parts: list[Part] = []
     for path, found in listed.items():
         if not path.exists():
@@ -85,9 +83,7 @@ def find_parts(paths: Sequence[Path], config: DataConfig | None = None, tell: Te
     used = {file for part in parts for file in part.files}
     for path, found in listed.items():
         skipped = [file for file in found if file not in used and not lhotse.kind_of(file)]
-        tell_skipped(
-            path if path.is_dir() else path.parent, skipped, "as neither a dialogue nor the audio of one", tell
-        )
+        tell_skipped(path if path.is_dir() else path.parent, skipped, "as neither a dialogue nor its audio", tell)
     return parts
 
 
@@ -96,22 +92,18 @@ _Found = tuple[str, Sequence[Path], Sequence[str], Callable[[], Mapping[str, Rea
 
 def _parts(path: Path, found: Sequence[Path], calls_per_part: int) -> Iterator[_Found]:
     side_files: dict[tuple[Any, str], dict[str, Path]] = defaultdict(dict)
-    kinds = {file: lhotse.kind_of(file) for file in found}
     for file in found:
-        source = path.name if path.is_dir() and file.stem[-3:].isdigit() else file.stem
-        try:
+        with errors_about(file):
             if named := _SWITCHBOARD.fullmatch(file.name):
                 side_files[transcripts.switchboard_call, named[1]][named[2].upper()] = file
             elif file.suffix.lower() == ".textgrid":
                 is_whole = len(transcripts.speaker_tiers(file)) > 1
                 name, side = (file.stem, "") if is_whole else _call_and_side(file)
                 side_files[transcripts.textgrid_call, name][side] = file
-            elif kinds[file] == ("cuts" if "cuts" in kinds.values() else "supervisions"):
+            elif (kind := lhotse.kind_of(file)) in ("cuts", "supervisions"):
                 yield from _lhotse_parts(file)
-            elif not kinds[file] and file.suffix.lower() in _TABLES:
-                yield from _table_parts(source, file, calls_per_part)
-        except TurncueError as error:
-            raise TurncueError(f"{file}: {str(error).removeprefix(f'{file}: ')}") from None
+            elif not kind and file.suffix.lower() in _TABLES:
+                yield from _table_parts(source_in(path, file), file, calls_per_part)
     for batch in _batched(list(side_files.items()), calls_per_part):
         if path.is_file():  # its other side lies beside it
             (_, name), sides = batch[0]
@@ -150,7 +142,7 @@ def _lhotse_parts(file: Path) -> Iterator[_Found]:
 
 def _table_parts(source: str, file: Path, calls_per_part: int) -> Iterator[_Found]:
     if file.suffix.lower() == ".parquet":
-        with _parquet(file) as opened:
+        with open_parquet(file) as opened:
             columns = {name.strip().lower(): name for name in opened.schema_arrow.names}
         if column := columns.get("conversation") if "start" in columns else None:
             # Calls are large, so each part reads its own.
@@ -184,27 +176,12 @@ def _call_readers(rows: Iterable[Row]) -> dict[str, Reader]:
     return {name: partial(transcripts.table_call, name, own) for name, own in by_call.items()}
 
 
-@contextmanager
-def _parquet(file: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        with files.open_file(file) as opened:
-            yield pq.ParquetFile(opened)
-    except pa.ArrowException:
-        raise TurncueError("not a Parquet file") from None
-
-
 def table_rows(file: Path) -> list[Row]:
     """Of Parquet, of a JSON list, or of JSON objects one after another, as in JSON Lines."""
     if file.suffix.lower() == ".parquet":
-        with _parquet(file) as parquet:
+        with open_parquet(file) as parquet:
             return _lower(parquet.read().to_pylist())
-    with files.open_file(file) as opened:
-        if file.stat().st_size > MAX_JSON_BYTES:
-            raise TurncueError(f"is larger than {MAX_JSON_BYTES // 2**30} GB; split it")
-        try:
-            text = opened.read().decode("utf-8-sig")
-        except UnicodeDecodeError:
-            raise TurncueError("not UTF-8 text; save it as UTF-8") from None
+    text = read_text(file)
     rows, place, decoder, content = [], 0, json.JSONDecoder(), re.compile(r"\S")
     while start := content.search(text, place):
         try:
