@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 
-from turncue.audio.channels import ChannelSurvey
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, within
-from turncue.clock import SAMPLE_RATE, Samples, Span
+from turncue.clock import Samples, Span
 from turncue.corpus.schema import Label
 from turncue.corpus.vad import speech_spans
 
 _AGENT_PAUSE_S = 0.6  # shorter pauses are part of one playback
 _SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are two microphones on one talker
 _ECHO_DB, _ECHO_TAIL_S = 10, 0.3
+_ALONE_DB, _ALONE_S = 15, 0.5
 _CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
 FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
 MAX_HOLD_S = 5.0
@@ -40,7 +41,14 @@ def carry_one_sound(left: Samples, right: Samples) -> bool:
     if min(one.std() for one in levels) < 0.01 or np.corrcoef(levels[0], levels[1])[0, 1] <= _SAME_SOUND:
         return False
     # The echo of a talkative agent makes the two sides of a call rise and fall together too.
-    return not ChannelSurvey.of([np.stack([left, right])], SAMPLE_RATE, 2).has_separate_talkers
+    return not (_speaks_alone(levels[0], levels[1]) or _speaks_alone(levels[1], levels[0]))
+
+
+def _speaks_alone(own: np.ndarray, other: np.ndarray) -> bool:
+    """Whether a channel is loud for a while when the other, against its own loudest, is far quieter."""
+    own, other = own - np.percentile(own, 99.5), other - np.percentile(other, 99.5)
+    nearby = maximum_filter1d(other, round(2 * _ECHO_TAIL_S / LEVEL_FRAME_S))
+    return bool(np.count_nonzero((own > -_ECHO_DB) & (nearby < own - _ALONE_DB)) * LEVEL_FRAME_S >= _ALONE_S)
 
 
 def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], list[Span]] | None:

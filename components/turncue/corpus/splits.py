@@ -13,7 +13,7 @@ from turncue.errors import TurncueError
 COLUMNS = ["id", "source", "speaker", "recording", "split", "label", "speech"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")
 # With less, thresholds cannot be calibrated on dev, nor a model judged on test.
-_ENOUGH_TURNS, _ENOUGH_PAUSES, _PAUSE_S = 50, 40, 0.2
+_ENOUGH_TURNS, _ENOUGH_PAUSES, _PAUSE_S = 50, 50, 0.2
 _MOST_BORROWED = 0.25  # of all turns, for each of the two
 
 

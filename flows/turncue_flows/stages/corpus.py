@@ -76,7 +76,11 @@ def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
     bad, listing = [row for part in parts for row in part["bad"]], context.folder / "bad_rows.jsonl"
     listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
-    summary = {"rows": labels.total(), "hours": sum(part.get("seconds", 0) for part in parts) / 3600, "labels": labels}
+    summary: Summary = {
+        "rows": labels.total(),
+        "hours": sum(part.get("seconds", 0) for part in parts) / 3600,
+        "labels": labels,
+    }
     tally = sum((Counter(part.get("tally")) for part in parts), Counter[str]())
     summary["note"] = "".join(f"; {count} {what}" for what, count in tally.most_common(_BAD_ROWS_SHOWN))
     if len(tally) > _BAD_ROWS_SHOWN:
