@@ -10,6 +10,7 @@ from turncue.audio.spans import levels_db
 from turncue.corpus.sample import sample_corpus
 from turncue.evaluation.duplex import Outcome, duplex_report
 from turncue.evaluation.overlap_set import assemble
+from turncue.evaluation.scenarios import read_cases
 
 
 def outcome(kind, times, speech_s=0.0, level_db=-25.0):
@@ -79,3 +80,11 @@ def test_the_benchmarks_own_layout(two_turns, tmp_path):
     ) == (1, 0, 1)
     assert done.stderr.count("\n") == 2 and "user_backchannel/1: its times" in done.stderr
     assert "user_backchannel/2: metadata.json line 1: not JSON" in done.stderr
+
+
+def test_a_case_with_both_sides_of_a_call_is_never_mixed(two_turns, tmp_path):
+    (folder := tmp_path / "user_interruption/1").mkdir(parents=True)
+    soundfile.write(folder / "input.wav", np.stack([np.roll(two_turns, 50000), two_turns], axis=1), 16000)
+    (folder / "metadata.json").write_text('{"timestamps": [0.3, 2.0]}')
+    assert "--user-channel" in next(read_cases(folder)).cause
+    np.testing.assert_allclose(next(read_cases(folder, 1)).samples, two_turns, atol=1e-4)

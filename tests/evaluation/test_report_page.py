@@ -32,12 +32,13 @@ def finished(sample_rows):
 
 @pytest.fixture(scope="module", params=["no ids", "one id for all"])
 def evaluated(request, finished, tmp_path_factory):
-    """Two manifests whose rows are named alike. Each holds a finished turn that it calls unfinished."""
+    """Two manifests whose rows are named alike. Each turn is a sentence said twice, so it is cut off in between."""
     folder, given_id = tmp_path_factory.mktemp("data"), {} if request.param == "no ids" else {"id": "7"}
     for (split, lead_s), row in zip(LEAD_S.items(), finished, strict=True):
         (folder / split).mkdir()
-        soundfile.write(folder / split / f"{split}.wav", np.pad(row.samples(), (16000 * lead_s, 0)), 16000)
-        fields = {"file_name": f"{split}.wav", "text": f"said in {split}", "label": "incomplete"} | given_id
+        twice = np.concatenate([np.pad(row.samples(), (16000 * lead_s, 48000)), row.samples()])
+        soundfile.write(folder / split / f"{split}.wav", twice, 16000)
+        fields = {"file_name": f"{split}.wav", "text": f"said in {split}", "label": "complete"} | given_id
         with (folder / split / "metadata.csv").open("w") as file:
             csv.writer(file).writerows([fields, fields.values()])
     done = turncue("eval", ".", "--no-smart-turn", "--eagerness", "low", "--report", "report.html", cwd=folder)
@@ -48,10 +49,11 @@ def evaluated(request, finished, tmp_path_factory):
 
 def test_each_mistake_has_its_own_audio_text_file_and_label(evaluated, finished):
     cards = evaluated[2]
+    assert sorted(re.search("said in [a-z]+", card)[0] for card in cards) == ["said in test", "said in train"]
     for (split, lead_s), row in zip(LEAD_S.items(), finished, strict=True):
         (card,) = (card for card in cards if f"said in {split}" in card)
         assert words(card).startswith("Cut the speaker off")
-        assert f"{split}.wav · labelled incomplete" in words(card)
+        assert f"{split}.wav · labelled complete" in words(card)
         played = soundfile.read(io.BytesIO(embedded(card, "audio")))[0][16000 * lead_s :]
         assert np.corrcoef(played[: len(row.samples())], row.samples())[0, 1] > 0.9
 

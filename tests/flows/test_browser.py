@@ -19,7 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from support.commands import environment, json_lines, turncue
 from support.server import served
-from turncue.corpus.schema import Label, flac_audio, write_rows
+from turncue.corpus.schema import Label, write_rows
 
 pytestmark = pytest.mark.slow
 MARKUP = "<img src=x onerror=document.title=1>"
@@ -297,10 +297,10 @@ def test_the_report_plays_its_mistakes_and_keeps_text_as_text(sample_rows, tmp_p
 
 def test_the_player_of_a_late_mistake_keeps_the_captions_clock(sample_rows, tmp_path):
     turn = next(row for row in sample_rows if row.label is Label.COMPLETE and len(row.spans) == 1 and row.duration > 2)
-    late = {"audio": flac_audio(np.pad(turn.samples(), (14 * 16000, 0))), "duration": turn.duration + 14}
-    unfinished = {"label": Label.INCOMPLETE, "speech": None, "words": None}
-    write_rows([turn.model_copy(update=late | unfinished)], tmp_path / "rows.parquet")
-    assert turncue("eval", "rows.parquet", "--no-smart-turn", "--report", "report.html", cwd=tmp_path).returncode == 0
+    twice = np.concatenate([np.pad(turn.samples(), (14 * 16000, 48000)), turn.samples()])
+    soundfile.write(tmp_path / "late.wav", twice, 16000)
+    (tmp_path / "rows.csv").write_text("audio,label\nlate.wav,complete\n")
+    assert turncue("eval", "rows.csv", "--no-smart-turn", "--report", "report.html", cwd=tmp_path).returncode == 0
     with browsing() as page:
         page.goto((tmp_path / "report.html").as_uri())
         time = float(re.search(r"at ([\d.]+) s", page.locator(".mistakes").inner_text())[1])

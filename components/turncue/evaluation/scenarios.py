@@ -5,10 +5,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import soundfile
 from pydantic import BaseModel, NonNegativeFloat, TypeAdapter, ValidationError
 
+from turncue.audio.channels import ChannelSurvey
 from turncue.audio.files import mono, open_file, read_recording
+from turncue.audio.pcm import to_float
 from turncue.clock import SAMPLE_RATE, Samples, Span
 from turncue.corpus.ingest import BadRow
 from turncue.corpus.schema import MAX_CLIP_S
@@ -68,12 +71,21 @@ def _json_in(file: Path) -> object:
         raise TurncueError(f"{file.name} line {error.lineno}: not JSON ({error.msg})") from None
 
 
-def read_cases(folder: Path) -> Iterator[Case | BadRow]:
+def _users_side(path: Path, user_channel: int | None) -> Samples:
+    with open_file(path) as file:
+        channels = np.array([to_float(channel) for channel in read_recording(file, MAX_CLIP_S)[0]])
+    if len(channels) == 1:
+        return channels[0]
+    if user_channel is None and ChannelSurvey.of([channels], SAMPLE_RATE, len(channels)).has_separate_talkers:
+        raise TurncueError(f"{path.name} has a talker on each channel; give the user's with --user-channel")
+    return mono(channels, user_channel)
+
+
+def read_cases(folder: Path, user_channel: int | None = None) -> Iterator[Case | BadRow]:
     """One for each annotation in the folder."""
     kind = str(_kind_of(folder))
     try:
-        with open_file(folder / AUDIO) as file:
-            samples = mono(read_recording(file, MAX_CLIP_S)[0], None)
+        samples = _users_side(folder / AUDIO, user_channel)
         if (folder / METADATA).exists():
             described = [_Metadata.model_validate(_json_in(folder / METADATA))]
         elif listed := next((folder / name for name in _ANNOTATIONS if (folder / name).exists()), None):

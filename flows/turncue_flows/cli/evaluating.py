@@ -59,7 +59,7 @@ def evaluate(
     if folders := case_folders(paths):
         if page:
             raise TurncueError("--report is for turns, not for Full-Duplex-Bench's layout; use --json")
-        report = _scenario_report(folders, detector, eagerness)
+        report = _scenario_report(folders, detector, eagerness, user_channel)
         _print(report, eagerness, tables.report_text(report, main_only=False), as_json)
         return
     with console.progress("eval") as advance:
@@ -82,7 +82,9 @@ def _print(report: dict[str, Any], eagerness: Eagerness, text: str, as_json: boo
         print(f"At {eagerness} eagerness. Brackets are 95 % intervals.\n\n{text}")
 
 
-def _scenario_report(folders: list[Path], detector: Detector, eagerness: Eagerness) -> dict[str, Any]:
+def _scenario_report(
+    folders: list[Path], detector: Detector, eagerness: Eagerness, user_channel: int | None
+) -> dict[str, Any]:
     from turncue.evaluation.duplex import duplex_report, outcomes
     from turncue.evaluation.scenarios import Case, read_cases
 
@@ -90,7 +92,7 @@ def _scenario_report(folders: list[Path], detector: Detector, eagerness: Eagerne
         with console.progress("eval") as advance:
             for done, folder in enumerate(folders):
                 advance(done, len(folders), "cases")
-                for case in read_cases(folder):
+                for case in read_cases(folder, user_channel):
                     if isinstance(case, Case):
                         yield case
                     else:

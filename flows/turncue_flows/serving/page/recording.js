@@ -52,7 +52,10 @@ export class Recording {
       this.#decided = null;
       this.#pause();
       view.clear();
-      if (/channel/.test(error.message.replace(name, ""))) this.#page.offerChannels(true);
+      if (/channel/.test(error.message.replace(name, ""))) {
+        error.message += ". Here, choose under Channels.";
+        this.#page.offerChannels(true);
+      }
       this.#page.showError(error);
     }
   }
