@@ -304,7 +304,7 @@ def test_the_player_of_a_late_mistake_keeps_the_captions_clock(sample_rows, tmp_
     with browsing() as page:
         page.goto((tmp_path / "report.html").as_uri())
         time = float(re.search(r"at ([\d.]+) s", page.locator(".mistakes").inner_text())[1])
-        plays = "async audio => { audio.muted = true; await audio.play(); audio.pause(); return audio.played.start(0) }"
-        assert time > 16 and page.locator("audio").evaluate(plays) == pytest.approx(time - 8, abs=0.1)
-        assert page.locator("audio").evaluate("audio => audio.duration") > time
+        expect(player := page.locator("audio")).not_to_have_js_property("currentTime", 0)
+        assert time > 16 and player.evaluate("audio => audio.currentTime") == pytest.approx(time - 8, abs=0.1)
+        assert player.evaluate("audio => audio.duration") > time
         look(page, "late")
