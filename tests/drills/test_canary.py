@@ -19,6 +19,8 @@ from turncue.corpus.schema import Label, write_rows
 BRIEF = ["step_calls=12", "step_minutes=0", "steps=[0.25, 0.5]"]
 BRIEF += [f"margins.{sign}=[0.25, 0.1]" for sign in ("cutoffs", "wait_s", "timeouts", "rejections", "unanswered")]
 BRIEF += ["margins.step_s=[10, 1]"]  # the models cost the same, and a busy machine must not say otherwise
+# The offline gate would find too few clips here, and the long ones of its reference set could crash a model too soon.
+BRIEF += ["min_pauses=0", "min_turns=0", "tolerances.cutoffs=1", "tolerances.mean_wait_s=1", "reference=[]"]
 CRASHING = "models:/turncue/3"
 
 
