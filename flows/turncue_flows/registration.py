@@ -3,23 +3,22 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from turncue.bundle import MANIFEST, digest, read_manifest
 from turncue_flows import registry
+from turncue_flows.registry import Version
 from turncue_flows.stages.base import fingerprint
 from turncue_flows.tracking import Tracker
 from turncue_flows.workdir import Workdir
 
 
-def known_version(client: Any, kind: str, identity: str) -> Any:
-    found = client.search_model_versions(f"name = '{registry.NAMES[kind]}' and tags.identity = '{identity}'")
-    return found[0] if found else None
+def known_version(tracker: Tracker, kind: str, identity: str) -> Version | None:
+    return next(iter(registry.search_versions(tracker.client, registry.NAMES[kind], 1, identity=identity)), None)
 
 
 def create_version(
     tracker: Tracker, bundle: Path, identity: str, tags: Mapping[str, str], texts: Mapping[str, str]
-) -> Any:
+) -> Version:
     """The version is created last, so that it never points at half an upload. `texts` are files to keep beside it."""
     client, manifest = tracker.client, read_manifest(bundle)
     tracker.log_metrics(manifest.metrics)
@@ -40,16 +39,15 @@ def create_version(
         "metrics": json.dumps(manifest.metrics),
     }
     source = f"{client.get_run(tracker.run_id).info.artifact_uri}/{identity}/bundle"
-    return client.create_model_version(
-        model, source, tracker.run_id, {key: str(value) for key, value in {**described, **tags}.items()}
-    )
+    all_tags = {key: str(value) for key, value in {**described, **tags}.items()}
+    return Version.of(client.create_model_version(model, source, tracker.run_id, all_tags))
 
 
-def register_bundle(bundle: Path, workdir: Workdir) -> Any:
+def register_bundle(bundle: Path, workdir: Workdir) -> Version:
     """For a model that no run made here, such as the bundled one."""
     manifest, identity = read_manifest(bundle), fingerprint(digest(bundle / MANIFEST))
     workdir.create()
     tracker = Tracker(workdir, identity, manifest.name, {})
-    entry = known_version(tracker.client, manifest.kind, identity) or create_version(tracker, bundle, identity, {}, {})
+    entry = known_version(tracker, manifest.kind, identity) or create_version(tracker, bundle, identity, {}, {})
     tracker.finish("FINISHED")
     return entry

@@ -9,13 +9,16 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turncue.errors import TurncueError
 from turncue.runtime import require_extra
 from turncue_flows import s3
 from turncue_flows.privacy import stop_usage_reports
 from turncue_flows.workdir import Workdir
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 MODEL_NAME = "turncue"
 NAMES = {"turnfsm": MODEL_NAME, "hithink": "turncue-hithink", "tape": "turncue-tape"}  # by the kind of model
@@ -31,6 +34,28 @@ _CLIENT_DEFAULTS = {
 }
 
 
+class Version(NamedTuple):
+    name: str
+    version: str
+    run_id: str
+    source: str
+    tags: dict[str, str]
+
+    @classmethod
+    def of(cls, entry: Any) -> "Version":
+        """MLflow's number is an int in some replies, and a string in others."""
+        return cls(entry.name, str(entry.version), entry.run_id, entry.source, entry.tags)
+
+    @property
+    def uri(self) -> str:
+        return uri_of(self.version, self.name)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Until it is champion again. Versions from before the tag have only their outcome."""
+        return self.tags.get("withdrawn") == "true" or self.tags.get("outcome", "").startswith("rolled back")
+
+
 def _import_mlflow() -> Any:
     require_extra("registry", "a model URI")
     stop_usage_reports()
@@ -43,7 +68,7 @@ def _import_mlflow() -> Any:
     return mlflow
 
 
-def connect(workdir: Workdir, create: bool = False) -> Any:
+def connect(workdir: Workdir, create: bool = False) -> "MlflowClient":
     """A client of the server in MLFLOW_TRACKING_URI, or else of the workdir's own database."""
     mlflow, uri = _import_mlflow(), os.environ.get("MLFLOW_TRACKING_URI")
     if not uri and not create and not workdir.database.exists():
@@ -79,11 +104,11 @@ def unless(code: str, request: Callable[[], Any]) -> Any:
         return None
 
 
-def registered_model(client: Any, name: str = MODEL_NAME) -> Any:
+def registered_model(client: "MlflowClient", name: str = MODEL_NAME) -> Any:
     return unless("RESOURCE_DOES_NOT_EXIST", lambda: client.get_registered_model(name))
 
 
-def aliases(client: Any, name: str = MODEL_NAME) -> dict[str, str]:
+def aliases(client: "MlflowClient", name: str = MODEL_NAME) -> dict[str, str]:
     model = registered_model(client, name)
     return {alias: str(number) for alias, number in model.aliases.items()} if model else {}
 
@@ -92,15 +117,22 @@ def uri_of(number: str, name: str = MODEL_NAME) -> str:
     return f"models:/{name}/{number}"
 
 
-def find_version(client: Any, ref: str) -> Any:
-    """`ref` is a URI, or a version or alias of the detector."""
-    uri = ref if ":" in ref else uri_of(ref) if ref.isdigit() else f"models:/{MODEL_NAME}@{ref}"
+def find_version(client: "MlflowClient", ref: str, name: str = MODEL_NAME) -> Version:
+    """`ref` is a URI, or a version or alias of the model `name`."""
+    uri = ref if ":" in ref else uri_of(ref, name) if ref.isdigit() else f"models:/{name}@{ref}"
     match = re.fullmatch(r"models:/([^/@]+)(?:@([\w-]+)|/(\d+))/?", uri)
     if not match:
         raise TurncueError(f"{ref}: write models:/NAME@ALIAS or models:/NAME/VERSION")
     with errors_about(uri):
         name, alias, number = match.groups()
-        return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+        entry = client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, number)
+    return Version.of(entry)
+
+
+def search_versions(client: "MlflowClient", name: str, most: int, **tags: str) -> list[Version]:
+    """The newest first."""
+    query = " and ".join([f"name = '{name}'", *(f"tags.{key} = '{value}'" for key, value in tags.items())])
+    return list(map(Version.of, client.search_model_versions(query, most, ["version_number DESC"])))
 
 
 def download(ref: str, folder: Path) -> Path:

@@ -2,7 +2,8 @@ import pytest
 
 from support.bundles import crashing, with_policy
 from turncue_flows import registry
-from turncue_flows.rollout import deploying, shipping, state
+from turncue_flows.rollout import deploying, shipping
+from turncue_flows.rollout.store import Store
 from turncue_flows.workdir import VARIABLE, Workdir
 
 
@@ -29,8 +30,8 @@ def client(place, monkeypatch):
     client = registry.connect(place)
     client.set_registered_model_alias("turncue", "champion", "1")
     yield client
-    if state.current(client):
-        shipping.roll_back(client)
+    if Store(client).rollout():
+        shipping.roll_back(Store(client))
     for tag in client.get_registered_model("turncue").tags:
         client.delete_registered_model_tag("turncue", tag)
     for entry in client.search_model_versions():

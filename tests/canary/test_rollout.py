@@ -14,7 +14,8 @@ from turncue.canary.config import CanaryConfig
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import write_rows
 from turncue_flows import registry
-from turncue_flows.rollout import deploying, servers, shipping, state
+from turncue_flows.rollout import controller, deploying, shipping, state
+from turncue_flows.rollout.store import Store
 from turncue_flows.serving.follower import Follower
 from turncue_flows.serving.plan import CallReport
 
@@ -42,6 +43,16 @@ def serve_calls(follower, count=600, **changed):
     follower.poll()
 
 
+@pytest.fixture
+def store(client):
+    return Store(client)
+
+
+def begin(store, champion, challenger, config):
+    spec = state.RolloutSpec(champion=champion, challenger=challenger, config=config)
+    return store.rollout().spec if store.begin(spec) else None
+
+
 def test_the_offline_gate_refuses_a_worse_model_and_a_failing_one(client, deploy):
     assert "worse than version 1: cutoffs is" in deploy("3").outcome
     assert "a model fails" in deploy("4").outcome
@@ -63,17 +74,17 @@ def test_the_offline_gate_refuses_a_model_that_is_worse_only_over_the_agent(
     assert f"worse than version 1: {failure}" in outcome and "cutoffs" not in outcome
 
 
-def test_with_nothing_served_the_gate_promotes_and_rollback_undoes_it(client, deploy, place):
+def test_with_nothing_served_the_gate_promotes_and_rollback_undoes_it(client, store, deploy, place):
     assert deploy("2").result == "champion"
     assert turncue("rollback", "--workdir", place.root).stdout == "version 1 is champion again\n"
     assert registry.aliases(client)["champion"] == "1"
     with pytest.raises(TurncueError, match="nothing to go back to"):
-        shipping.roll_back(client, "1")
+        shipping.roll_back(store, "1")
 
 
-def test_a_rollout_outlives_its_server_and_records_its_evidence(client, deploy, place):
+def test_a_rollout_outlives_its_server_and_records_its_evidence(client, store, deploy, place):
     first = Follower("models:/turncue@champion")
-    terms = deploy("2").terms
+    spec = deploy("2").spec
     assert deploy("3").result == "busy"
     serve_calls(first, 60)
     first.stop()
@@ -83,41 +94,41 @@ def test_a_rollout_outlives_its_server_and_records_its_evidence(client, deploy, 
     assert "version 2 is answering 50 % of calls" in turncue("status", "--workdir", place.root).stdout
     serve_calls(second)
     assert second.plan == ("models:/turncue/2", None)
-    verdict = json.loads(client.get_model_version("turncue", "2").tags[f"rollout.{terms.id}.promoted"])
+    verdict = json.loads(client.get_model_version("turncue", "2").tags[f"rollout.{spec.id}.promoted"])
     assert (verdict["calls"]["challenger"], verdict["signs"]["cutoffs"]["state"]) == (660, "safe")
-    assert shipping.watch(client, terms).result == "champion"
+    assert shipping.watch(store, spec).result == "champion"
 
 
-def test_only_one_of_many_rollouts_begins(client):
+def test_only_one_of_many_rollouts_begins(store):
     with ThreadPoolExecutor(6) as pool:
-        begun = list(pool.map(lambda _: state.begin(client, "1", "2", QUICK), range(6)))
-    assert [terms for terms in begun if terms] == [state.current(client).terms]
+        begun = list(pool.map(lambda _: begin(store, "1", "2", QUICK), range(6)))
+    assert [spec for spec in begun if spec] == [store.rollout().spec]
 
 
-def test_a_rollback_wins_over_a_promotion_that_was_decided_meanwhile(client):
-    state.begin(client, "1", "2", QUICK)
-    stale = state.current(client)
-    shipping.roll_back(client)
-    later = state.begin(client, "1", "3", QUICK)
-    state.conclude(client, stale, state.PROMOTED, "too late")
+def test_a_rollback_wins_over_a_promotion_that_was_decided_meanwhile(client, store):
+    begin(store, "1", "2", QUICK)
+    stale = store.rollout()
+    shipping.roll_back(store)
+    later = begin(store, "1", "3", QUICK)
+    controller.conclude(store, stale, state.PROMOTED, "too late")
     assert registry.aliases(client)["champion"] == "1"
-    assert state.current(client).terms == later
+    assert store.rollout().spec == later
 
 
-def test_a_rollout_with_no_traffic_ends_in_a_rollback(client):
-    terms = state.begin(client, "1", "2", QUICK.model_copy(update={"max_hours": 1e-9}))
-    assert "rolled back: unproven after" in shipping.watch(client, terms).outcome
+def test_a_rollout_with_no_traffic_ends_in_a_rollback(store):
+    spec = begin(store, "1", "2", QUICK.model_copy(update={"max_hours": 1e-9}))
+    assert "rolled back: unproven after" in shipping.watch(store, spec).outcome
 
 
-def test_a_damaged_bundle_is_never_served(client, place, tmp_path):
+def test_a_damaged_bundle_is_never_served(client, store, place, tmp_path):
     entry = deploying.entry_of(str(with_policy(tmp_path / "model", "low", timeout_s=5)), place, False)
     Path(urlsplit(entry.source).path, "weights.safetensors").write_bytes(b"half")
     with pytest.raises(TurncueError, match=f"turncue-{entry.version}/weights.safetensors: missing or damaged"):
         deploying.deploy(entry, DataConfig(), QUICK, place, at_once=True)
-    follower, terms = Follower("models:/turncue@champion"), state.begin(client, "1", str(entry.version), QUICK)
+    follower, spec = Follower("models:/turncue@champion"), begin(store, "1", str(entry.version), QUICK)
     follower.poll()
-    assert "weights.safetensors: missing or damaged" in state.verdict_of(client, terms)["reason"]
+    assert "weights.safetensors: missing or damaged" in store.verdict(spec)["reason"]
     client.set_registered_model_alias("turncue", "champion", entry.version)
     follower.poll()
     assert follower.plan == ("models:/turncue/1", None)
-    assert servers.served_versions(client) == ["1"]
+    assert store.served_versions() == ["1"]

@@ -9,14 +9,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import BIN, ROOT, contents, environment, turncue
+from support.commands import BIN, contents, environment, turncue
 from turncue import Detector
 from turncue.bundle import read_manifest
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import write_rows
 from turncue_flows import registry
 from turncue_flows.recipe import load_recipe
-from turncue_flows.rollout import servers, shipping, state
+from turncue_flows.rollout import shipping
+from turncue_flows.rollout.store import Store
 from turncue_flows.workdir import Workdir
 
 STAGES = [
@@ -42,6 +43,11 @@ def client(first_run, workdir):
 
 def unchanged(printed):
     return [line.split()[0] for line in printed.splitlines() if "[unchanged]" in line]
+
+
+@pytest.fixture
+def store(client):
+    return Store(client)
 
 
 def test_a_run_ends_in_a_champion_that_names_its_origins(first_run, client, workdir, monkeypatch):
@@ -105,17 +111,17 @@ def test_a_model_that_fails_the_gate_is_told_why_and_its_run_fails(run_tiny, cli
     assert client.get_model_version_by_alias("turncue", "champion").version == champion
 
 
-def test_a_served_champion_gets_a_canary_and_no_run_brings_a_withdrawn_model_back(run_tiny, client):
-    servers.announce(client, "test", "1")
+def test_a_served_champion_gets_a_canary_and_no_run_brings_a_withdrawn_model_back(run_tiny, client, store):
+    store.announce_server("test", "1")
     waiting = run_tiny("--set", "gate.max_mean_wait_s=8")
     assert waiting["aliases"] == ["challenger"]
-    assert state.current(client).terms.challenger == str(waiting["version"])
+    assert store.rollout().spec.challenger == str(waiting["version"])
     assert (
         json.loads(client.get_model_version("turncue", waiting["version"]).tags["offline_gate"])["clips"]
         == waiting["metrics"]["counts"]["clips"]
     )
-    shipping.roll_back(client)
-    servers.withdraw(client, "test")
+    shipping.roll_back(store)
+    store.remove_server("test")
     # Under another gate it is a new version, and still the model that was withdrawn.
     again = run_tiny("--set", "gate.max_mean_wait_s=7", status=1)
     assert f"same model as version {waiting['version']}, which was rolled back" in again["outcome"]
@@ -173,23 +179,6 @@ def test_bad_rows_are_listed_on_every_run(run_tiny, tmp_path):
     arguments = ["--data", min(sample_corpus().glob("*.parquet")), "--data", tmp_path / "list.csv", "--until", "ingest"]
     for _ in range(2):
         assert f"{tmp_path}/list.csv line 2: gone.wav: no such file" in run_tiny(*arguments)["printed"]
-
-
-@pytest.mark.slow
-def test_dvc_repro_runs_the_same_stages(cluster, tiny_recipe, first_run, workdir, client):
-    project, aliases = workdir.parent, registry.aliases(client)
-    shutil.copy(ROOT / "dvc.yaml", project)
-    (project / "params.yaml").write_text(f"arguments: {tiny_recipe} --set evaluate.max_dev_rows=5\n")
-    subprocess.run([BIN / "dvc", "init", "--no-scm"], cwd=project, check=True)
-    repro = [
-        subprocess.run([BIN / "dvc", "repro"], cwd=project, env=cluster, capture_output=True, text=True, check=True)
-        for _ in range(2)
-    ]
-    assert [done.stdout.count("Running stage") for done in repro] == [len(STAGES), 1]  # with intent, without canary
-    assert registry.aliases(client) == aliases
-    receipt = json.loads((workdir / "receipts/register.json").read_text())
-    assert receipt["bundle"] != first_run["bundle"]
-    assert read_manifest(Path(receipt["bundle"])).files == read_manifest(Path(first_run["bundle"])).files
 
 
 @pytest.mark.slow

@@ -78,15 +78,16 @@ def deploy(
     from turncue_flows import registry
     from turncue_flows.overrides import validated, with_overrides
     from turncue_flows.rollout import deploying, shipping
+    from turncue_flows.rollout.store import Store
 
     folder, config = Workdir.choose(workdir), validated(CanaryConfig, with_overrides({}, overrides or []))
     test_set = validated(DataConfig, {"paths": data or [], "user_channel": user_channel})
     with registry.errors_about("MLflow"):
         entry = deploying.entry_of(model, folder, first)
         shipment = deploying.deploy(entry, test_set, config, folder, now, by_name=not deploying.is_alias(model))
-        if shipment.terms and wait:
+        if shipment.spec and wait:
             console.say(f"version {entry.version}: {shipment.outcome}")
-            shipment = shipping.watch(registry.connect(folder), shipment.terms)
+            shipment = shipping.watch(Store(registry.connect(folder)), shipment.spec)
     told = {"version": int(entry.version), "result": shipment.result, "outcome": shipment.outcome}
     print(json.dumps(told) if as_json else f"version {entry.version}: {shipment.outcome}")
     raise typer.Exit(shipment.result not in ("champion", "rolling_out"))
@@ -97,9 +98,10 @@ def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
     """Show the champion, its servers, and the evidence of the rollout that is under way."""
     from turncue_flows import registry
     from turncue_flows.rollout import shipping
+    from turncue_flows.rollout.store import Store
 
     with registry.errors_about("MLflow"):
-        found = shipping.status(registry.connect(Workdir.choose(workdir)))
+        found = shipping.status(Store(registry.connect(Workdir.choose(workdir))))
     print(json.dumps(found) if as_json else tables.status_text(found))
 
 
@@ -114,9 +116,10 @@ def rollback(
     """End the rollout that is under way, or else go back to the champion before this one. A repeat changes nothing."""
     from turncue_flows import registry
     from turncue_flows.rollout import shipping
+    from turncue_flows.rollout.store import Store
 
     with registry.errors_about("MLflow"):
-        print(shipping.roll_back(registry.connect(Workdir.choose(workdir)), str(version) if version else None))
+        print(shipping.roll_back(Store(registry.connect(Workdir.choose(workdir))), str(version) if version else None))
 
 
 @app.command(short_help="Fetch a model version's dataset.", epilog="Example: turncue restore champion dataset/")

@@ -3,7 +3,6 @@
 import tempfile
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from turncue import TurncueError, bundle
 from turncue.canary.config import CanaryConfig, Comparison
@@ -12,11 +11,13 @@ from turncue.runtime import require_extra
 from turncue_flows import console, registry, versioning
 from turncue_flows.mirror import Mirror
 from turncue_flows.registration import register_bundle
-from turncue_flows.rollout import shipping, state
+from turncue_flows.registry import Version
+from turncue_flows.rollout import shipping
+from turncue_flows.rollout.store import Store
 from turncue_flows.workdir import Workdir
 
 
-def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Any:
+def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Version:
     """A bundle that is not in the registry is put there."""
     if unless_champion:
         workdir.create()
@@ -34,27 +35,27 @@ def is_alias(ref: str) -> bool:
 
 
 def deploy(
-    entry: Any, data: DataConfig, config: CanaryConfig, workdir: Workdir, at_once: bool, by_name: bool = True
+    entry: Version, data: DataConfig, config: CanaryConfig, workdir: Workdir, at_once: bool, by_name: bool = True
 ) -> shipping.Shipment:
     """Without `data.paths`, the test set is the model's own."""
-    client = registry.connect(workdir)
+    store = Store(registry.connect(workdir), entry.name)
     if entry.name != registry.MODEL_NAME:
-        return shipping.ship_without_canary(client, entry, at_once)
+        return shipping.ship_without_canary(store, entry, at_once)
     if not at_once:
-        return shipping.ship(client, entry, config, partial(_compare, entry, data, config, workdir), by_name)
-    if state.current(client):
+        return shipping.ship(store, entry, config, partial(_compare, entry, data, config, workdir), by_name)
+    if store.rollout():
         raise TurncueError("a rollout is under way; end it first with turncue rollback")
-    if not by_name and (refusal := shipping.as_withdrawn(client, entry)):
+    if not by_name and (refusal := shipping.as_withdrawn(store, entry)):
         return refusal
-    return shipping.crowned(client, str(entry.version), "became champion unchecked, by turncue deploy --now")
+    return shipping.promoted(store, entry.version, "became champion unchecked, by turncue deploy --now")
 
 
-def _compare(entry: Any, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
+def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
     require_extra("train", "the offline gate")
     from turncue.canary import offline
     from turncue.evaluation.scoring import labelled_rows
 
-    refs = {offline.CHALLENGER: registry.uri_of(entry.version), offline.CHAMPION: champion}
+    refs = {offline.CHALLENGER: entry.uri, offline.CHAMPION: champion}
     bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root, None).local_data
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare") as advance:
         if paths := list(map(local, data.paths)):
@@ -67,7 +68,7 @@ def _compare(entry: Any, data: DataConfig, config: CanaryConfig, workdir: Workdi
         return offline.compare(bundles, rows, list(map(local, config.reference_places)), config, data)
 
 
-def _test_split(entry: Any, scratch: Path, workdir: Workdir) -> list[Path]:
+def _test_split(entry: Version, scratch: Path, workdir: Workdir) -> list[Path]:
     if "dataset" not in entry.tags:
         raise TurncueError("neither model was trained with this registry, so give a test set with --data")
     dataset = workdir.datasets / entry.tags["data_hash"]

@@ -17,7 +17,8 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from turncue import TurncueError, bundle
 from turncue.canary.evidence import StepEvidence
 from turncue_flows import registry
-from turncue_flows.rollout import servers, state
+from turncue_flows.rollout import controller, servers, state
+from turncue_flows.rollout.store import Store
 from turncue_flows.serving.plan import CallReport, Plan, Trial
 from turncue_flows.workdir import Workdir
 
@@ -45,7 +46,7 @@ class Follower:
             self.plan = Plan(bundle.read_manifest(folder).name)
             self.folders[self.plan.champion] = folder
             return
-        self._client = registry.connect(Workdir.choose())
+        self._store = Store(registry.connect(Workdir.choose()))
         self.plan = Plan(self._current())
         self.poll()
 
@@ -79,7 +80,7 @@ class Follower:
     def stop(self) -> None:
         if self._has_canaries:
             with suppress(Exception):
-                servers.withdraw(self._client, self._server)
+                self._store.remove_server(self._server)
 
     def metrics(self, *, replicas_in_sync: bool = True) -> list[Metric]:
         plan = self.plan
@@ -94,28 +95,27 @@ class Follower:
         ]
 
     def _current(self) -> str:
-        entry = registry.find_version(self._client, self._ref)
-        return self._fetched(registry.uri_of(entry.version, entry.name))
+        return self._fetched(self._store.version(self._ref).uri)
 
     def _trial(self) -> Trial | None:
         if time.time() - self._announced > servers.BEAT_S:
-            servers.announce(self._client, self._server, self.plan.champion.rsplit("/", 1)[1])
+            self._store.announce_server(self._server, self.plan.champion.rsplit("/", 1)[1])
             self._announced = time.time()
-        rollout = state.current(self._client)
+        rollout = self._store.rollout()
         with self._lock:
-            for key in [key for key in self._evidence if not rollout or key[0] != rollout.terms.id]:
+            for key in [key for key in self._evidence if not rollout or key[0] != rollout.spec.id]:
                 del self._evidence[key]
             seen = {key: evidence.model_copy(deep=True) for key, evidence in self._evidence.items()}
         for (rollout_id, step), evidence in seen.items():
-            state.report(self._client, rollout_id, step, self._reporter, evidence)
-        if not rollout or not (rollout := state.carry_on(self._client)):
+            self._store.report(rollout_id, step, self._reporter, evidence)
+        if not rollout or not (rollout := controller.carry_on(self._store)):
             return None
         try:
-            challenger = self._fetched(registry.uri_of(rollout.terms.challenger))
+            challenger = self._fetched(registry.uri_of(rollout.spec.challenger))
         except _Damaged as error:
-            state.conclude(self._client, rollout, state.ROLLED_BACK, str(error))
+            controller.conclude(self._store, rollout, state.ROLLED_BACK, str(error))
             return None
-        return Trial(rollout.terms.id, rollout.step, challenger, rollout.share)
+        return Trial(rollout.spec.id, rollout.step, challenger, rollout.share)
 
     def _fetched(self, uri: str) -> str:
         found_at, damage = self._damaged.get(uri, (0, ""))

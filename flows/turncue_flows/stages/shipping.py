@@ -17,7 +17,9 @@ from turncue.canary.config import Comparison
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.sources import find_batches
 from turncue_flows import console, registration, registry, versioning
-from turncue_flows.rollout import shipping, state
+from turncue_flows.registry import Version
+from turncue_flows.rollout import shipping
+from turncue_flows.rollout.store import Store
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
 from turncue_flows.stages.corpus import DATASET, POINTER
@@ -56,23 +58,23 @@ def check_reference(run: "Run") -> None:
             raise TurncueError(f"{file}: is in the reference set (canary.reference), which no run may train on")
 
 
-def register(run: "Run[Any]", gate: Gate) -> tuple[Any, dict[str, Any]]:
+def register(run: "Run[Any]", gate: Gate) -> tuple[Version, dict[str, Any]]:
     """The model version, and what the run has to say about it."""
-    evaluated, client = run.results["evaluate"], run.tracker.client
+    evaluated = run.results["evaluate"]
     folder = evaluated.folder / BUNDLE
     reports = {key: path for key, name in _REPORTS.items() for path in run.mirror.glob(evaluated.folder, name)}
     run.mirror.pull(folder, *reports.values())
     failures = gate(evaluated.summary, run.recipe.gate)
     identity = fingerprint([bundle.digest(folder / bundle.MANIFEST), run.recipe.gate])
-    known = registration.known_version(client, run.recipe.kind, identity)
+    known = registration.known_version(run.tracker, run.recipe.kind, identity)
     entry = known or _create_version(run, folder, reports.values(), identity, failures)
     if not _is_experiment(run) and "outcome" not in entry.tags:
-        client.set_registered_model_alias(entry.name, registry.CHALLENGER, entry.version)
+        Store(run.tracker.client, entry.name).set_alias(registry.CHALLENGER, entry.version)
     console.say(f"{'register':<9} [{'unchanged' if known else 'new'}] {entry.name} version {entry.version}")
     return entry, {
         "bundle": str(folder),
         "version": int(entry.version),
-        "model": registry.uri_of(entry.version, entry.name),
+        "model": entry.uri,
         **{key: evaluated.summary.get(key) for key in ("metrics", "against", "not_calibrated")},
         "gate_failures": failures,
         "succeeded": not failures,
@@ -81,7 +83,9 @@ def register(run: "Run[Any]", gate: Gate) -> tuple[Any, dict[str, Any]]:
     }
 
 
-def _create_version(run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]) -> Any:
+def _create_version(
+    run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]
+) -> Version:
     for name in filter(run.results.__contains__, NAMES):
         run.mirror.pull_longer(run.results[name].folder / CURVE)
         run.tracker.follow(Curve(name, run.results[name].folder))
@@ -102,26 +106,26 @@ def _create_version(run: "Run[Any]", folder: Path, reports: Iterable[Path], iden
     return registration.create_version(run.tracker, folder, identity, tags, texts)
 
 
-def canary(run: "Run[Any]", entry: Any) -> dict[str, Any]:
+def canary(run: "Run[Any]", entry: Version) -> dict[str, Any]:
     """A version is shipped once. The servers carry its rollout on after the run has ended."""
-    client, earlier, found = run.tracker.client, entry.tags.get("outcome"), {}
+    store, earlier, found = Store(run.tracker.client, entry.name), entry.tags.get("outcome"), {}
     if _is_experiment(run):
         why = "a run on the sample data" if run.recipe.ship else "an experiment"
-        name = entry.version if entry.name == registry.MODEL_NAME else registry.uri_of(entry.version, entry.name)
+        name = entry.version if entry.name == registry.MODEL_NAME else entry.uri
         outcome, succeeded = f"not shipped, as it is {why}; turncue deploy {name} would", True
     elif earlier and not earlier.startswith(shipping.NOT_PROMOTED):
-        outcome, succeeded = earlier, not state.is_withdrawn(entry)
+        outcome, succeeded = earlier, not entry.is_withdrawn
     elif entry.name != registry.MODEL_NAME:
-        outcome, succeeded = shipping.ship_without_canary(client, entry, at_once=False).outcome, True
+        outcome, succeeded = shipping.ship_without_canary(store, entry, at_once=False).outcome, True
     else:
-        shipment = shipping.ship(client, entry, run.recipe.canary, partial(_compared, run), by_name=False)
+        shipment = shipping.ship(store, entry, run.recipe.canary, partial(_compared, run), by_name=False)
         outcome, succeeded = shipment.outcome, shipment.result in ("champion", "rolling_out")
-        if stand_in := _bundled_as_first_champion(run, entry):
+        if stand_in := _bundled_as_first_champion(run, store, entry):
             # A first run on few calls has done its job if there is now a model to serve.
             found["first_champion"], succeeded = int(stand_in), succeeded or shipment.result == "unproven"
     console.say(f"{'canary':<9} [{'unchanged' if outcome == earlier else 'new'}] {outcome}")
-    held = [alias for alias, number in registry.aliases(client, entry.name).items() if number == str(entry.version)]
-    compared = client.get_model_version(entry.name, entry.version).tags.get("offline_gate")
+    held = [alias for alias, number in store.aliases().items() if number == entry.version]
+    compared = store.version(entry.version).tags.get("offline_gate")
     return found | {
         "aliases": sorted(held),
         "outcome": outcome,
@@ -130,14 +134,14 @@ def canary(run: "Run[Any]", entry: Any) -> dict[str, Any]:
     }
 
 
-def _bundled_as_first_champion(run: "Run", entry: Any) -> str | None:
+def _bundled_as_first_champion(run: "Run", store: Store, entry: Version) -> str | None:
     """Its version, if it is champion because this one could not be."""
-    client, outcome = run.tracker.client, f"the bundled model, first champion in place of version {entry.version}"
-    if registry.CHAMPION not in registry.aliases(client):
+    outcome = f"the bundled model, first champion in place of version {entry.version}"
+    if not store.champion():
         bundled = registration.register_bundle(bundle.resolve(bundle.BUNDLED), run.workdir)
-        shipping.crowned(client, str(bundled.version), outcome)
-    champion = registry.find_version(client, registry.CHAMPION)
-    return str(champion.version) if champion.tags.get("outcome") == outcome else None
+        shipping.promoted(store, bundled.version, outcome)
+    champion = store.version(registry.CHAMPION)
+    return champion.version if champion.tags.get("outcome") == outcome else None
 
 
 def _compared(run: "Run", champion: str) -> Comparison:
