@@ -17,7 +17,7 @@ from turncue_flows import registry
 from turncue_flows.rollout import controller, deploying, shipping, state
 from turncue_flows.rollout.store import Store
 from turncue_flows.serving.follower import Follower
-from turncue_flows.serving.plan import CallReport
+from turncue_flows.serving.plan import CallReport, Plan
 
 QUICK = CanaryConfig(
     steps=[0.5], step_minutes=0, min_pauses=20, min_turns=20, tolerances={"cutoffs": 0.12}, reference=[]
@@ -93,7 +93,7 @@ def test_a_rollout_outlives_its_server_and_records_its_evidence(client, store, d
     assert (second.plan.trial.step, second.plan.trial.share) == (1, 0.5)
     assert "version 2 is answering 50 % of calls" in turncue("status", "--workdir", place.root).stdout
     serve_calls(second)
-    assert second.plan == ("models:/turncue/2", None)
+    assert second.plan == Plan("models:/turncue/2")
     verdict = json.loads(client.get_model_version("turncue", "2").tags[f"rollout.{spec.id}.promoted"])
     assert (verdict["calls"]["challenger"], verdict["signs"]["cutoffs"]["state"]) == (660, "safe")
     assert shipping.watch(store, spec).result == "champion"
@@ -130,5 +130,5 @@ def test_a_damaged_bundle_is_never_served(client, store, place, tmp_path):
     assert "weights.safetensors: missing or damaged" in store.verdict(spec)["reason"]
     client.set_registered_model_alias("turncue", "champion", entry.version)
     follower.poll()
-    assert follower.plan == ("models:/turncue/1", None)
+    assert follower.plan == Plan("models:/turncue/1")
     assert store.served_versions() == ["1"]

@@ -46,6 +46,10 @@ def test_a_few_pauses_give_no_verdict():
     assert weigh(figures(5, 0, 0.3), figures(5, 5, 0.9), {"holds": 5, "ends": 5})["verdict"] == "too_few"
 
 
+def test_ignoring_callers_is_worse_even_with_no_pauses_to_compare():
+    assert weigh(figures(30, 0, 0.6, ignored=20), figures(30, 0, 0.6), {"holds": 0, "ends": 30})["verdict"] == "worse"
+
+
 def compared(turns, new):
     both = {CHAMPION: figures(turns, turns // 5, 0.6), CHALLENGER: new}
     return _on_the_test_set([_Slice("all", [TURN] * turns, both)], CanaryConfig())

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from turncue.canary.config import CanaryConfig, Comparison, Tolerances
 from turncue.corpus.ingest import BadRow
+from turncue.corpus.notices import Notice
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows
 from turncue.errors import ModelFailure, TurncueError
@@ -52,13 +53,14 @@ def compare(
         found = _on_the_test_set(_scored(rows, detectors, "the test set"), config)
         if found.failures or found.shortages or not reference:
             return found
-        bad: list[BadRow] = []
-        rows = labelled_rows(reference, data, None, bad.append, lambda *_: None)
+        notices: list[Notice] = []
+        rows = labelled_rows(reference, data, None, notices.append, lambda *_: None)
         overall = next(_scored(rows, detectors, "the reference set"))
     except ModelFailure as error:
         return Comparison(failures=[f"a model fails: {error}"])
     failures = [f"on the reference set {failure}" for failure in _reference_failures(overall, config.tolerances)]
-    summary = {"clips": overall.counts["clips"], "bad_rows": len(bad), "worse_by": overall.worse_by}
+    bad_rows = sum(isinstance(notice, BadRow) for notice in notices)
+    summary = {"clips": overall.counts["clips"], "bad_rows": bad_rows, "worse_by": overall.worse_by}
     return found.model_copy(update={"failures": failures, "reference": summary})
 
 
@@ -114,7 +116,10 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
     is_too_small, weighed = bool(wanted), overall.weighed()
     if "cutoffs" in wanted:
         wanted["cutoffs"] = max(config.min_pauses, ceil(_UNSEEN_CASES / max(config.tolerances.cutoffs, _LEAST_ROOM)))
-    failures = [f"it has no {figure}" for figure in overall.lost if overall.cases[figure] >= _ENOUGH]
+    failures = []
+    # A model has no wait only if it ends no turn, which `turns_ended` judges.
+    if "cutoffs_at_300ms" in overall.lost and overall.cases["cutoffs_at_300ms"] >= _ENOUGH:
+        failures.append("it cannot answer within 300 ms at any threshold")
     for figure, tolerance in config.tolerances:
         if not (worse_by := overall.worse_by.get(figure)):
             continue

@@ -22,7 +22,8 @@ def weigh(new: Figures, old: Figures, counts: Mapping[str, int], slack: float = 
     differences = {name: new[name] - old[name] for name in shared if not np.isnan(new[name][0] - old[name][0])}
     shown = {"differences": {name: estimate(values) for name, values in differences.items()}}
     if min(counts["holds"], counts["ends"]) < ENOUGH_HOLDS:
-        return {"verdict": TOO_FEW} | shown
+        ignores_more = counts["ends"] >= ENOUGH_HOLDS and estimate(differences["turns_ended"])["high"] < 0
+        return {"verdict": WORSE if ignores_more else TOO_FEW} | shown
     without_waiting = differences["cutoffs"] - _CUTOFFS_PER_IGNORED_TURN * differences["turns_ended"]
     costs = [estimate(without_waiting + rate * differences.get("mean_wait_s", 0)) for rate in _CUTOFFS_PER_SECOND]
     if all(cost["high"] < 0 for cost in costs):

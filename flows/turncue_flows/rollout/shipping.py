@@ -75,11 +75,12 @@ def _offline_gate(store: Store, entry: Version, champion: str | None, compare: C
         console.say(f"turncue: {bad_rows} bad rows of the reference set were left out; turncue eval names them")
     whole = found.model_dump() | {CHAMPION: champion}
     store.attach(entry, f"against-version-{champion or 'bundled'}.json", whole)
-    overall = whole | {"worse_by": found.worse_by["all"], "failures": found.failures[:10]}
+    failures = found.failures[:10]
+    overall = whole | {"worse_by": found.worse_by["all"], "failures": failures}
     store.tag(number, offline_gate=json.dumps(overall))
     if found.failures:
         though = "better on balance on the test set, but " if found.verdict == "better" else ""
-        return _refused(store, number, f"it is {though}worse than {rival}: {'; '.join(overall['failures'])}")
+        return _refused(store, number, f"it is {though}worse than {rival}: {'; '.join(failures)}")
     if found.shortages:
         needs = " and ".join(found.shortages)
         reason = f"there is too little evidence that it matches {rival}: the test set needs {needs}"
