@@ -161,7 +161,7 @@ def test_joined_files_are_read_to_the_end(speech, suffix, changes, caplog):
     following = encoded(np.stack([second] * 2, 1), suffix, 24000) if changes else encoded(second, suffix)
     samples = read(encoded(first, suffix) + following)
     assert len(samples) / 16000 == pytest.approx(8, abs=0.2)
-    assert_heard(samples, second, 4, within_s=0.2 if suffix == ".aac" else 0.06)  # raw AAC cannot state its delay
+    assert_heard(samples, second, 4, within_s=0.2 if suffix in (".aac", ".mp3") else 0.06)  # their encoders pad
     assert "damaged" not in caplog.text
 
 

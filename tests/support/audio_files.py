@@ -20,7 +20,6 @@ FORMATS = {
     ".aiff": ("aiff", "pcm_s16be", 16000),
     ".au": ("au", "pcm_mulaw", 8000),
     ".caf": ("caf", "pcm_s16le", 16000),
-    ".amr": ("amr", "libopencore_amrnb", 8000),
     ".wma": ("asf", "wmav2", 16000),
     ".ulaw": ("mulaw", "pcm_mulaw", 8000),
     ".alaw": ("alaw", "pcm_alaw", 8000),
@@ -30,11 +29,14 @@ FORMATS = {
 }
 # Those that PyAV does not write.
 BY_SOUNDFILE = {".ogg": ("OGG", "VORBIS", 16000), ".sph": ("NIST", "PCM_16", 16000), ".gsm": ("RAW", "GSM610", 8000)}
-SUFFIXES = [*FORMATS, *BY_SOUNDFILE]
+SUFFIXES = [*FORMATS, *BY_SOUNDFILE, ".amr"]
 
 
 def encoded(samples, suffix, rate=None, *, skip=None, start_s=0, options=None):
     """`samples` are at 16 kHz, mono or (samples, channels). Packets that start in the span `skip` are left out."""
+    if suffix == ".amr":  # PyAV 19 has no encoder, so these are well-formed frames of noise, 20 ms each
+        rng = np.random.default_rng(0)
+        return b"#!AMR\n" + b"".join(b"\x3c" + rng.bytes(31) for _ in range(len(samples) // 320))
     container, codec, usual_rate = (FORMATS | BY_SOUNDFILE)[suffix]
     file, rate = io.BytesIO(), rate or usual_rate
     if suffix in BY_SOUNDFILE:
@@ -49,14 +51,15 @@ def encoded(samples, suffix, rate=None, *, skip=None, start_s=0, options=None):
 
 def add_track(output, codec, rate, samples):
     track = output.add_stream(codec, rate, layout={1: "mono", 2: "stereo", 8: "7.1"}[samples.size // len(samples)])
-    track.bit_rate = {"libopencore_amrnb": 12200, "g722": 64000}.get(codec, 32000)
+    track.codec_context.bit_rate = 64000 if codec == "g722" else 32000
     return track
 
 
 def packets(track, samples, start_s=0):
-    interleaved = soxr.resample(np.float32(samples), 16000, track.rate).reshape(1, -1)
-    frame = av.AudioFrame.from_ndarray(interleaved, "flt", track.layout.name)
-    frame.sample_rate, frame.pts = track.rate, round(start_s * track.rate)
+    rate, layout = track.codec_context.rate, track.codec_context.layout.name
+    interleaved = soxr.resample(np.float32(samples), 16000, rate).reshape(1, -1)
+    frame = av.AudioFrame.from_ndarray(interleaved, "flt", layout)
+    frame.sample_rate, frame.pts = rate, round(start_s * rate)
     return track.encode(frame) + track.encode(None)
 
 

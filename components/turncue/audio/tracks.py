@@ -87,7 +87,7 @@ class Track:
         return offset is not None and len(self.stream.container.streams) == 1 and (first.pos or 0) > offset
 
     def _timed_by_bytes(self) -> Iterator[Timed[av.AudioFrame]]:
-        clock, offset = ByteClock(self.stream.bit_rate), 0
+        clock, offset = ByteClock(self.stream.codec_context.bit_rate), 0
         for packet, frames in self._packets():
             data = bytes(packet)
             # FFmpeg drops some rubbish without a word, and its packets' positions do not show it.
