@@ -11,7 +11,7 @@ from pathlib import Path
 from processes import TURNCUE
 from turncue.bundle import Manifest, read_as
 from turncue.evaluation.intervals import estimate
-from turncue.evaluation.report import MODEL, figures_by_slice
+from turncue.evaluation.report import MODEL, TIMER, figures_by_slice
 from turncue.evaluation.trace_files import read_traces
 from turncue_flows.recipe import built_in
 
@@ -34,9 +34,9 @@ def main(arguments: list[str]) -> None:
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
         traces = [one for file in sorted(folder.glob("test-*.traces")) for one in read_traces(file)]
-        figures = next(figures_by_slice(traces, {MODEL: read_as(Manifest, folder / "bundle").thresholds["medium"]}))[2][
-            MODEL
-        ]
+        policies = {MODEL: read_as(Manifest, folder / "bundle").thresholds["medium"]}
+        # The unseen cases that widen an interval must differ between the first recipe and the rest, or they cancel.
+        figures = next(figures_by_slice(traces, policies, judged=MODEL if baseline else TIMER))[2][MODEL]
         cells = []
         for name, (_, scale) in _COLUMNS.items():
             # Every recipe meets the same resamples, so a difference has a paired interval.

@@ -33,7 +33,9 @@ def test_unlabelled_calls_teach_a_new_kind_of_caller_and_spare_the_rest(real_dat
         soundfile.write(tmp_path / f"calls/{speaker}.wav", soxr.resample(audio, 16000, 8000), 8000, "ULAW")
 
     more_to_test_on = ["--set", "data.test_share=0.3"]
-    run = json_lines(turncue("run", "--data", "calls", *more_to_test_on, "--json", cwd=tmp_path))[-1]
+    run = json_lines(
+        turncue("run", "--data", "calls", *more_to_test_on, "--until", "register", "--json", cwd=tmp_path)
+    )[-1]
 
     dataset = [row for file in (tmp_path / ".turncue/datasets").glob("*/*.parquet") for row in read_rows(file)]
     right = []

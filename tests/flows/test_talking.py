@@ -17,7 +17,8 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def trained(cluster, tmp_path_factory):
     folder = tmp_path_factory.mktemp("tape")
-    assert json_lines(turncue("run", "tape-small", "--workdir", folder, "--json", env=cluster))[-1]["aliases"]
+    json_lines(turncue("run", "tape-small", "--workdir", folder, "--json", env=cluster))
+    assert turncue("deploy", "models:/turncue-tape/1", "--workdir", folder).returncode == 0
     return folder
 
 

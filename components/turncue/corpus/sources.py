@@ -7,12 +7,10 @@ from pathlib import Path
 
 from turncue.audio import files
 from turncue.corpus import cells, lhotse
-from turncue.corpus.batches import Batch, Record, audio_path, in_batches
+from turncue.corpus.batches import Batch, Record, in_batches
 from turncue.corpus.folders import read_folder, split_named
 from turncue.corpus.notices import Notice, Tell, errors_about, tell_nobody
 from turncue.corpus.tables import is_table, read_table
-
-__all__ = ["audio_path", "find_batches"]
 
 
 def find_batches(paths: Sequence[Path], tell: Tell = tell_nobody) -> list[Batch]:

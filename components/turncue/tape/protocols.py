@@ -11,8 +11,8 @@ import numpy as np
 
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.clock import Samples, to_samples
+from turncue.corpus.batches import audio_path
 from turncue.corpus.schema import MAX_CLIP_S
-from turncue.corpus.sources import audio_path
 from turncue.errors import TurncueError
 from turncue.judge.asking import Judge, Question
 from turncue.tape.chats import serialised

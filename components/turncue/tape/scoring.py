@@ -1,7 +1,7 @@
 """Turn-taking F1 and response loss, with teacher forcing on held-out tapes."""
 
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from turncue.corpus.ingest import BadRow
+from turncue.corpus.notices import Tell
 from turncue.errors import TurncueError
 from turncue.evaluation.report import estimate, resampling_weights
 from turncue.tape.cognition import TapeModel
@@ -71,14 +71,14 @@ def score(model: Any, vocabulary: Vocabulary, sources: Sequence[Source], config:
     return {name: estimate(np.mean(each, 0)) for name, each in figures.items() if each} | {"sources": by_source}
 
 
-def score_files(model: TapeModel, paths: Sequence[Path], on_bad: Callable[[BadRow], None]) -> dict[str, Any]:
+def score_files(model: TapeModel, paths: Sequence[Path], tell: Tell) -> dict[str, Any]:
     """Every dialogue in them is taken to be held out."""
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch:
         listed, rng = [], np.random.default_rng(0)
-        for index, part in enumerate(find_parts(paths)):
+        for index, part in enumerate(find_parts(paths, tell=tell)):
             made = make_tapes(part, CallConfig(), model.manifest.speech)
             for bad in made.bad:
-                on_bad(bad)
+                tell(bad)
             listed += write_rows(made.tapes, "test", model.vocabulary, rng, Path(scratch, str(index)))
         if not listed:
             raise TurncueError("no dialogue made a tape")

@@ -44,7 +44,7 @@ def _is_allowed(origin: str, host: str, settings: ServerSettings) -> bool:
 def _token_of(connection: HTTPConnection) -> str:
     scheme, _, token = connection.headers.get("authorization", "").partition(" ")
     if scheme.lower() == "bearer":
-        return token.strip()
+        return token.encode("latin-1").decode(errors="replace").strip()  # Starlette took its UTF-8 for Latin-1
     for offered in connection.scope.get("subprotocols", []):
         if offered.startswith(_TOKEN_SUBPROTOCOL):
             with suppress(ValueError):

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, StrictBool, StrictInt, StrictStr, ValidationError
+from pydantic import Field, StrictBool, StrictInt, StrictStr, ValidationError
 
 from turncue.audio.pcm import Encoding
 from turncue.clock import SAMPLE_RATE
@@ -15,8 +15,6 @@ MAX_COMMAND_CHARACTERS = 1000
 MAX_BACKLOG_BYTES = 32 * 2**20  # 17 minutes at 16 kHz
 MESSAGES_PER_S, MESSAGE_BURST = 500, 50_000
 MAX_UNREAD = 10_000
-MAX_UPLOAD_BYTES, MAX_UPLOAD_S = 1024 * 2**20, 12 * 3600
-UPLOADS_AT_ONCE, UPLOADS_WAITING = 2, 14
 RETRY_AFTER_S = 5
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
 
@@ -37,13 +35,6 @@ class StreamOptions(AudioOptions):
 
     def for_stream(self) -> dict[str, Any]:
         return self.model_dump(exclude={"capture"})
-
-
-class FileOptions(Config):
-    eagerness: Eagerness = "medium"
-    frames: bool = False
-    playback: str = ""
-    channel: NonNegativeInt | None = None
 
 
 class Playback(Config):
