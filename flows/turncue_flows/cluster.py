@@ -119,7 +119,7 @@ def connected(log: Path, cpus: int = 0) -> Iterator[None]:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except ConnectionError as error:
             raise TurncueError(f"cannot reach Ray at {address}: {str(error).splitlines()[0]}") from None
-        stack.callback(ray.shutdown)
+        stack.callback(notices_logged()(ray.shutdown))  # which prints those that it had held back
         signal.signal(signal.SIGTERM, on_terminate)  # Ray's own handler prints a crash dump
         yield
 

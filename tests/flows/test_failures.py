@@ -63,6 +63,7 @@ with cluster.connected(folder / "log"):
 """
 
 
+@pytest.mark.slow
 def test_a_shard_is_tried_again_but_not_for_ever_and_names_its_file(cluster, tmp_path):
     done = subprocess.run([sys.executable, "-c", SHARDS, tmp_path], env=cluster, capture_output=True, timeout=200)
     once, always, bug = done.stdout.decode().splitlines()
