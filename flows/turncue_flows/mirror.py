@@ -46,10 +46,11 @@ class Mirror:
             gone.unlink()
         return path
 
-    def pull(self, *paths: Path) -> None:
+    def pull(self, *paths: Path, pattern: str = "*") -> None:
+        """Of a folder, only the files whose path within it matches `pattern`."""
         for path in paths:
             if uri := self.uri_of(path):
-                s3.download(uri, path)
+                s3.download(uri, path, pattern=pattern)
 
     def pull_longer(self, log: Path) -> None:
         """For a file that only grows, and whose writer may be on this machine."""

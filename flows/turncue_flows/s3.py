@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from fnmatch import fnmatch
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -64,9 +65,11 @@ def child(uri: str, name: str) -> str:
     return f"{uri.rstrip('/')}/{name}".rstrip("/")
 
 
-def download(uri: str, path: Path, wanted: Callable[[Path, Entry], bool] | None = None) -> list[Path]:
+def download(
+    uri: str, path: Path, wanted: Callable[[Path, Entry], bool] | None = None, pattern: str = "*"
+) -> list[Path]:
     """Brings `path` up to date with an object or a folder of them, and returns every file that belongs there."""
-    entries = listing(uri)
+    entries = {name: entry for name, entry in listing(uri).items() if fnmatch(name, pattern)}
     if escaping := [name for name in entries if ".." in Path(name).parts]:
         raise TurncueError(f"{child(uri, escaping[0])}: a key with .. in it cannot be a file's name")
 

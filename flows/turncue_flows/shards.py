@@ -20,6 +20,7 @@ class Task(NamedTuple):
     work: Callable[[], Any]
     reads: Sequence[Path] = ()
     writes: Path | None = None  # its name may be a pattern
+    comes_back: bool = False  # the stage itself reads the one file that this writes
     after_a_death: Callable[[Attempt], Any] | None = None  # the same work, leaving out any file that kills it
 
     def named(self) -> str:
@@ -48,6 +49,8 @@ def map_shards(
         if path not in finished
     ]
     if items:
+        # The stage may have made some of their inputs itself.
+        mirror.push(*{file for task in tasks for file in task.reads if file.parent == receipts.parent})
         # A worker that an earlier command lost is not held against this one.
         notes = receipts.with_name("attempts") / uuid.uuid4().hex
         context = ray.data.DataContext.get_current()
@@ -67,7 +70,7 @@ def map_shards(
                     raise TurncueError(outcome["error"])
                 advance(count, len(tasks), "shards")
         mirror.remove(notes.parent)
-    mirror.pull(receipts)
+    mirror.pull(receipts, *(task.writes for task in tasks if task.writes and task.comes_back))
     return [json.loads(path.read_text("utf-8")) for path in paths]
 
 

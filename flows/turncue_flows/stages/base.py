@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -38,8 +38,9 @@ class Context(Generic[OfKind]):
     folder: Path
 
     def files(self, stage: str, pattern: str) -> list[Path]:
-        """An earlier stage's, which may not be on this machine."""
-        return self.run.mirror.glob(self.inputs[stage].folder, pattern)
+        """An earlier stage's. They are on this machine only if the stage `reads` them."""
+        path = self.inputs[stage].folder / pattern
+        return self.run.mirror.glob(path.parent, path.name)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Stage(Generic[OfKind]):
     describe: Callable[[Summary], str]
     applies: Callable[["Run[OfKind]"], bool] = lambda _: True
     key: Callable[[Summary], str] | None = None  # for an output that is known by its content
+    # The files that `work` itself opens, as "stage/pattern". A task names its own, which go only to its worker.
+    reads: Iterable[str] | Callable[[Context[OfKind]], Iterable[str]] = ()
 
     def ensure(self, run: "Run[OfKind]", earlier: Mapping[str, Result]) -> Result:
         """The folder is named after the inputs, so unfinished work is found again, and finished work is kept."""
@@ -64,12 +67,21 @@ class Stage(Generic[OfKind]):
             if not record.exists():
                 run.mirror.pull(record)
             if not (skipped := record.exists()):
-                write_json(record, self.work(Context(run, self.name, inputs, folder)))
+                context = Context(run, self.name, inputs, folder)
+                fetch(run, self.reads(context) if callable(self.reads) else self.reads)
+                write_json(record, self.work(context))
             record.touch()  # says when the stage was last used
             run.mirror.push_missing(folder, but=RECORD)
             run.mirror.push(record)
         summary = json.loads(record.read_text("utf-8"))
         return Result(folder, self.key(summary) if self.key else mark, summary, skipped)
+
+
+def fetch(run: "Run[Any]", reads: Iterable[str]) -> None:
+    """Brings files of finished stages to this machine. A stage that is not part of the recipe has none."""
+    for stage, pattern in (read.split("/", 1) for read in reads):
+        if stage in run.results:
+            run.mirror.pull(run.results[stage].folder, pattern=pattern)
 
 
 def fingerprint(value: Any) -> str:

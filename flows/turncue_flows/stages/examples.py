@@ -22,6 +22,7 @@ from turncue.training.store import SceneStore, write_scenes
 from turncue_flows.recipe import Recipe
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
+from turncue_flows.stages.corpus import DATASET
 from turncue_flows.stages.training import lineage_of
 
 if TYPE_CHECKING:
@@ -78,9 +79,8 @@ def _replayed(recipe: Recipe) -> list[Path]:
 
 def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
-    dataset, surroundings, tasks = context.run.dataset, context.folder / "surroundings.parquet", []
+    dataset, surroundings, tasks = context.inputs["version"].folder / DATASET, context.folder / "surroundings.parquet", []
     _write_sample(sorted(dataset.glob("train-*.parquet")), _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
-    context.run.mirror.push(surroundings)
 
     def add(shard: Path, name: str, chosen: Sequence[int] | None = None, overlap_s: float | None = None) -> None:
         path = context.folder / f"{name}.arrow"
@@ -104,11 +104,9 @@ def _scenes(context: Context) -> Summary:
         table = pq.read_table(shard)
         unheard = table.filter(pc.invert(pc.is_in(table["speaker"], set_aside["speaker"].drop_null())))
         pq.write_table(unheard, kept := context.folder / f"sample-{shard.name}")
-        context.run.mirror.push(kept)
         trained_on.append(kept)
         add(kept, f"train-sample-{shard.stem}")
     _write_sample(trained_on, _as_talk, _TALK_PER_SOURCE, talk := context.folder / "talk.parquet")
-    context.run.mirror.push(talk)
     for hours in np.arange(0, recipe.scenes.overlap_hours, _OVERLAP_SHARD_HOURS):
         seconds = 3600 * min(_OVERLAP_SHARD_HOURS, recipe.scenes.overlap_hours - hours)
         add(talk, f"train-overlaps-{len(tasks):05d}", overlap_s=seconds)
@@ -135,6 +133,7 @@ def _features(context: Context) -> Summary:
 SCENES = Stage(
     "scenes",
     needs=("version",),
+    reads=[f"version/{DATASET}/*"],
     settings=lambda run: [
         run.recipe.scenes,
         run.recipe.seed,

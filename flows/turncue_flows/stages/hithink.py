@@ -33,9 +33,8 @@ def _export(context: Context[HiThinkRecipe]) -> Summary:
     from turncue.model.weights import load_trained, save_pretrained
 
     config, folder = context.run.recipe.model, context.folder / release.BUNDLE
-    context.run.mirror.pull(trained := context.inputs["train"].folder / training.TRAINED)
     (network := load_network(config.name, config.hearing)).add_lora(config.lora_rank)
-    load_trained(network, trained, "network.")
+    load_trained(network, context.inputs["train"].folder / training.TRAINED, "network.")
     network.merge_lora()
     thresholds = {
         name: p.model_copy(update={"min_silence_s": _MIN_SILENCE_S}) for name, p in default_policies().items()
@@ -63,7 +62,7 @@ def _scored(context: Context[HiThinkRecipe], bundle: Path | None = None) -> Summ
     from turncue.hithink.scoring import Answer, scores
 
     run, version, device = context.run, context.inputs["version"], context.run.device()
-    shards = run.mirror.glob(version.folder / DATASET, "test-*.parquet")
+    shards = context.files("version", f"{DATASET}/test-*.parquet")
     share = min(1, run.recipe.evaluate.max_test_rows / version.summary["splits"]["test"])
     work = partial(_answers, shards, share, bundle, run.recipe, device)
     (found,) = run.map_shards(context, [Task(work, [*shards, *filter(None, [bundle])])], device.resource)
@@ -92,11 +91,14 @@ TRAIN = Stage[HiThinkRecipe](
     work=_train,
     describe=training.describe_training,
 )
-EXPORT = Stage[HiThinkRecipe]("export", ("train",), lambda run: run.recipe.model, _export, release.describe_export)
+EXPORT = Stage[HiThinkRecipe](
+    "export", ("train",), lambda run: run.recipe.model, _export, release.describe_export, reads=training.WEIGHTS
+)
 EVALUATE = Stage[HiThinkRecipe](
     "evaluate",
     needs=("version", "untuned", "export"),
     settings=lambda run: run.recipe.name,
     work=partial(release.beside_untuned, _scored, _headline),
     describe=lambda done: release.describe_figures(done["metrics"]),
+    reads=[f"export/{release.BUNDLE}/*"],
 )

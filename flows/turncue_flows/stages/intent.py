@@ -51,7 +51,6 @@ def _samples(context: Context[HiThinkRecipe]) -> Summary:
 
 
 def _filter(context: Context[HiThinkRecipe]) -> Summary:
-    context.run.mirror.pull(context.inputs["samples"].folder)
     shards, first = context.files("samples", "*.parquet"), 0
     labels: Counter[str] = Counter()
     described = (row for shard in shards for row in pq.read_table(shard, columns=FILTER_COLUMNS).to_pylist())
@@ -93,5 +92,5 @@ SAMPLES = Stage[HiThinkRecipe](
     describe=_label_mix,
 )
 FILTER = Stage[HiThinkRecipe](
-    "filter", ("samples",), lambda run: run.recipe.samples.max_alike, _filter, _describe_filter
+    "filter", ("samples",), lambda run: run.recipe.samples.max_alike, _filter, _describe_filter, reads=["samples/*"]
 )

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from turncue.errors import TurncueError
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
+from turncue_flows.stages.corpus import DATASET
 
 if TYPE_CHECKING:
     from turncue.training.setups import Lineage
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 TRAINED = "trained.safetensors"
 NAMES = ("encoder", "align", "train")
+WEIGHTS = tuple(f"{name}/{TRAINED}" for name in NAMES)
+_TRAINING_ROWS = f"{DATASET}/train-*.parquet"
 
 
 def lineage_of(context: Context) -> "Lineage":
@@ -25,9 +28,13 @@ def lineage_of(context: Context) -> "Lineage":
     return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
 
 
-def _require_transcripts(run: "Run") -> None:
+def _transcripts(context: Context) -> list[str]:
+    return [f"version/{_TRAINING_ROWS}"] if context.run.recipe.align else []
+
+
+def _require_transcripts(context: Context) -> None:
     """Checked before the encoder trains too, so that nobody waits for it only to be stopped."""
-    shards = run.dataset.glob("train-*.parquet")
+    shards = context.files("version", _TRAINING_ROWS)
     if not any(len(pq.read_table(shard, columns=["text"]).drop_null()) for shard in shards):
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
 
@@ -44,14 +51,14 @@ def _fit(context: Context, setup: Callable[..., Any], examples_from: str) -> Sum
 
 def _encoder(context: Context) -> Summary:
     if context.run.recipe.align:
-        _require_transcripts(context.run)
+        _require_transcripts(context)
     from turncue.training.setups import distillation
 
     return _fit(context, distillation, "scenes")
 
 
 def _align(context: Context) -> Summary:
-    _require_transcripts(context.run)
+    _require_transcripts(context)
     from turncue.training.setups import alignment
 
     return _fit(context, alignment, "features")
@@ -75,7 +82,8 @@ def describe_training(done: Summary) -> str:
 
 ENCODER = Stage(
     "encoder",
-    needs=("scenes",),
+    needs=("version", "scenes"),
+    reads=_transcripts,
     settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, common_settings(run)],
     work=_encoder,
     describe=describe_training,
@@ -83,7 +91,8 @@ ENCODER = Stage(
 )
 ALIGN = Stage(
     "align",
-    needs=("features",),
+    needs=("version", "features"),
+    reads=_transcripts,
     settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), common_settings(run)],
     work=_align,
     describe=describe_training,
