@@ -94,7 +94,7 @@ def test_a_file_that_crashes_its_decoder_hurts_only_itself(sample_rows, tmp_path
     for name, row in zip([*"abcdefghijk", "crash"], sample_rows, strict=False):
         soundfile.write(data / f"{name}.wav", row.samples(), 16000)
     arguments = ["--data", data, "--workdir", tmp_path / "work", "--until", "ingest"]
-    done = run(*arguments, env=environment(PYTHONPATH=str(tmp_path)), seconds=200)
+    done = run(*arguments, env=environment(PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path])), seconds=200)
     assert done.returncode == 0, done.stderr
     assert "11 rows" in done.stderr
     assert "crash.wav: reading it ends the process" in done.stderr
