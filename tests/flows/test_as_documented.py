@@ -10,7 +10,7 @@ import pytest
 from packaging.requirements import Requirement
 from sqlalchemy.engine import make_url
 
-from support.commands import BIN, ROOT, environment
+from support.commands import BIN, ROOT, environment, json_lines, turncue
 
 
 @pytest.fixture
@@ -38,7 +38,9 @@ def test_dvc_shows_the_stages_in_a_fresh_clone(clone):
 def test_dvc_repro_runs_the_same_stages_in_a_fresh_clone(clone, cluster, tiny_recipe, first_run, workdir):
     (clone / "params.yaml").write_text(f"arguments: {tiny_recipe} --set evaluate.max_dev_rows=5\n")
     env = cluster | {"TURNCUE_WORKDIR": str(workdir)}
-    assert [dvc("repro", clone, env).count("Running stage") for _ in range(2)] == [13, 1]
+    aliases = json_lines(turncue("status", "--json", env=env))[0]["aliases"]
+    assert [dvc("repro", clone, env).count("Running stage") for _ in range(2)] == [12, 1]
+    assert json_lines(turncue("status", "--json", env=env))[0]["aliases"] == aliases
     receipt = json.loads((clone / ".turncue/receipts/register.json").read_text())
     assert receipt["bundle"] != first_run["bundle"]
     made, first = (json.loads(Path(run["bundle"], "model.json").read_text()) for run in (receipt, first_run))

@@ -30,12 +30,12 @@ def note(event, arguments):
         fetched[name].append(Path(arguments[0]))
 
 def map_shards(title, tasks, receipts, *others, on_workers=shards.map_shards):
-    results = on_workers(title, tasks, receipts, *others)
+    on_workers(title, tasks, receipts, *others)
     for file in workdir.stages.glob("*/**/*.*"):
         is_own = file.is_relative_to(receipts.parent) and not any(task.writes == file for task in tasks)
         if not (is_own or file in fetched[name] or file.parent.name.startswith("model-") or file.suffix == ".json"):
             file.unlink()
-    return results
+    return on_workers(title, tasks, receipts, *others)  # which finds every task done
 
 sys.addaudithook(note)
 shards.map_shards = map_shards
