@@ -108,7 +108,7 @@ class _Best:
         self._job, self._engine, self._record = job, engine, job.folder / _BEST
         is_resumed = engine.rank == 0 and job.schedule.patience and self._record.exists()
         # The first worker's record is ahead of the others' if its upload failed.
-        kept = [json.loads(self._record.read_text("utf-8")) if is_resumed else (0, {})]
+        kept: list[Any] = [json.loads(self._record.read_text("utf-8")) if is_resumed else (0, {})]
         torch.distributed.broadcast_object_list(kept)
         self.step, self.scores = kept[0]
 

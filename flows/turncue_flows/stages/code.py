@@ -156,7 +156,7 @@ def _names_defined(node: ast.stmt) -> list[str]:
 
 
 def _imports(node: ast.AST) -> dict[str, str]:
-    found = {}
+    found: dict[str, str] = {}
     for part in ast.walk(node):
         if isinstance(part, ast.ImportFrom):
             found |= {alias.asname or alias.name: f"{part.module}.{alias.name}" for alias in part.names}

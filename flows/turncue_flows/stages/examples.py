@@ -79,7 +79,11 @@ def _replayed(recipe: Recipe) -> list[Path]:
 
 def _scenes(context: Context) -> Summary:
     recipe, version = context.run.recipe, context.inputs["version"].summary
-    dataset, surroundings, tasks = context.inputs["version"].folder / DATASET, context.folder / "surroundings.parquet", []
+    dataset, surroundings, tasks = (
+        context.inputs["version"].folder / DATASET,
+        context.folder / "surroundings.parquet",
+        [],
+    )
     _write_sample(sorted(dataset.glob("train-*.parquet")), _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
 
     def add(shard: Path, name: str, chosen: Sequence[int] | None = None, overlap_s: float | None = None) -> None:
