@@ -4,9 +4,10 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,13 @@ from turncue.corpus.batches import Batch, is_file
 from turncue.corpus.ingest import BadRow, ingest
 from turncue.corpus.labelling import LabelConfig, label
 from turncue.corpus.notices import Notice, one_line
+from turncue.corpus.recordings import audio_of
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows, write_rows
 from turncue.corpus.sides import with_user_channels
 from turncue.errors import TurncueError
 from turncue_flows import versioning
+from turncue_flows.attempts import DEATH, Attempt
 from turncue_flows.recipe import AudioRecipe
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
@@ -57,9 +60,21 @@ def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
 
 
-def _ingest_batch(batch: Batch, config: DataConfig, stem: Path) -> Summary:
+def _ingest_batch(batch: Batch, config: DataConfig, stem: Path, attempt: Attempt | None = None) -> Summary:
     tally = Counter[str]()
-    return write_shards(ingest(batch, config, tally), stem) | {"tally": tally}
+    outcomes = _file_by_file(batch, config, tally, attempt) if attempt else ingest(batch, config, tally)
+    return write_shards(outcomes, stem) | {"tally": tally}
+
+
+def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], attempt: Attempt) -> Iterator[Row | BadRow]:
+    """The same rows, but those of a file that has been killing the worker are bad."""
+    for audio, group in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
+        records, file = list(group), audio if isinstance(audio, Path) else None
+        if attempt.dares(str(file or records[0].origin)):
+            yield from ingest(replace(batch, listed=records, row_group=None), config, tally)
+        else:
+            cause = f"{file or 'audio'}: reading it ends the process, from {DEATH}"
+            yield from (BadRow(record.origin, cause) for record in records)
 
 
 def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path) -> Summary:
@@ -113,7 +128,8 @@ def _ingest(context: Context[AudioRecipe]) -> Summary:
     config, tasks, sides = context.run.recipe.data, [], list[Notice]()
     for index, batch in enumerate(with_user_channels(context.run.batches, config, sides.append)):
         stem = context.folder / f"{index:05d}"
-        tasks.append(Task(partial(_ingest_batch, batch, config, stem), list(batch.files()), Path(f"{stem}-*")))
+        work = partial(_ingest_batch, batch, config, stem)
+        tasks.append(Task(work, list(batch.files()), Path(f"{stem}-*"), after_a_death=work))
     summary = gathered(context, context.run.map_shards(context, tasks))
     return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
 
