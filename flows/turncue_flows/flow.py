@@ -15,7 +15,8 @@ from turncue_flows.mirror import Mirror
 from turncue_flows.recipe import AudioRecipe, BaseRecipe, HiThinkRecipe, TapeRecipe
 from turncue_flows.run import Run
 from turncue_flows.stages import corpus, examples, hithink, intent, release, shipping, tape, training
-from turncue_flows.stages.base import Stage, Summary
+from turncue_flows.stages.base import Stage, Summary, fingerprint
+from turncue_flows.stages.code import code_digest
 from turncue_flows.stages.pruning import prune
 from turncue_flows.workdir import Workdir
 
@@ -118,7 +119,8 @@ def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dic
         if (mirror := Mirror.of(workdir.root, recipe.storage)).uri:
             # Another machine may have pruned S3, and a record here must not outlive its files there.
             prune(workdir.stages, mirror, recipe.cache_days)
-        flow.check(run := Run(recipe, workdir, mirror, services))
+        code = fingerprint([code_digest(stage.work, Run) for stage in flow.stages])
+        flow.check(run := Run(recipe, workdir, mirror, services, code))
         workdir.create()
         for stage in flow.stages[: names.index(until) + 1]:
             if not stage.applies(run):
@@ -129,7 +131,8 @@ def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dic
             took = "unchanged" if result.skipped else f"{time.monotonic() - started:.0f} s"
             console.say(f"{stage.name:<9} [{took}] {stage.describe(result.summary)}")
         if until not in (REGISTER, CANARY):
-            return {"stages": {name: str(result.folder) for name, result in run.results.items()}}
+            # With the code in each receipt, `dvc repro` goes on to a later stage whose code has changed.
+            return {"stages": {name: str(result.folder) for name, result in run.results.items()}, "code": code}
         with registry.errors_about("the model is finished, and the same command will register it"):
             entry, registered = shipping.register(run, flow.gate)
             if until == CANARY:

@@ -31,8 +31,9 @@ class Run(Generic[OfKind]):
 
     recipe: OfKind
 
-    def __init__(self, recipe: OfKind, workdir: Workdir, mirror: Mirror, services: ExitStack) -> None:
+    def __init__(self, recipe: OfKind, workdir: Workdir, mirror: Mirror, services: ExitStack, code: str = "") -> None:
         self.recipe, self.workdir, self.mirror, self._services = recipe, workdir, mirror, services
+        self.code = code  # a digest of that of all its stages
         self.results: dict[str, Result] = {}
         self.paths = [self.mirror.local_data(path) for path in recipe.data.paths]
 
@@ -126,7 +127,8 @@ class Run(Generic[OfKind]):
         for section, name in (("data", "sources"), ("train", "pause_weights"), ("train", "source_weights")):
             if name in settings[section]:
                 settings[section][name] = str(settings[section][name])
-        tracker = Tracker(self.workdir, fingerprint([settings, self.start_weights]), self.recipe.name, settings)
+        identity = fingerprint([settings, self.start_weights, self.code])
+        tracker = Tracker(self.workdir, identity, self.recipe.name, settings)
 
         @self._services.push
         def finish(failure: object, *_: object) -> None:
