@@ -20,7 +20,6 @@ from turncue.tape.sources import Part, find_parts, sample_dialogues
 from turncue_flows import cluster, console, registry, shards
 from turncue_flows.mirror import Mirror
 from turncue_flows.recipe import OfKind
-from turncue_flows.stages import corpus
 from turncue_flows.stages.base import Context, Result, fingerprint
 from turncue_flows.tracking import Tracker
 from turncue_flows.workdir import Workdir
@@ -73,12 +72,6 @@ class Run(Generic[OfKind]):
         (copy / bundle.MANIFEST).touch()
         self.mirror.push(copy / bundle.MANIFEST)
         return copy
-
-    @cached_property
-    def dataset(self) -> Path:
-        """On this machine."""
-        self.mirror.pull(folder := self.results["version"].folder / corpus.DATASET)
-        return folder
 
     def connect(self) -> None:
         self._services.enter_context(cluster.connected(self.workdir.log))

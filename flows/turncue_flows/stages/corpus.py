@@ -31,6 +31,7 @@ from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary
 
 DATASET, POINTER = "dataset", "dataset.dvc"
+TEST_ROWS = f"{DATASET}/test-*.parquet"
 _SHARD_S = 1800  # bounds the memory of every later task
 _BAD_ROWS_SHOWN = 10
 
@@ -149,8 +150,7 @@ def _label(context: Context[AudioRecipe]) -> Summary:
 
 
 def _version(context: Context[AudioRecipe]) -> Summary:
-    context.run.mirror.pull(context.inputs[last := [*context.inputs][-1]].folder)
-    shards = context.files(last, "*.parquet")
+    shards = context.files([*context.inputs][-1], "*.parquet")
     described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
     split_of = splits.assign_splits(described, context.run.recipe.data)
 
@@ -208,6 +208,7 @@ LABEL = Stage[AudioRecipe](
 VERSION = Stage[AudioRecipe](
     "version",
     needs=("label", "intent", "filter"),
+    reads=lambda context: [f"{[*context.inputs][-1]}/*.parquet"],  # each replaces the rows of the one before
     settings=lambda run: [run.recipe.data.model_dump(exclude={"paths"}), run.recipe.storage],
     work=_version,
     describe=lambda done: f"data {done['data_hash']}: {counted(done['splits'])}",

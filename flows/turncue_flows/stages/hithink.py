@@ -13,7 +13,7 @@ from turncue_flows.recipe import HiThinkRecipe
 from turncue_flows.shards import Task
 from turncue_flows.stages import release, training
 from turncue_flows.stages.base import Context, Stage, Summary
-from turncue_flows.stages.corpus import DATASET
+from turncue_flows.stages.corpus import DATASET, TEST_ROWS
 
 # A label is renewed every 240 ms, so only after this long is it sure to have heard the silence.
 _MIN_SILENCE_S = 0.32
@@ -62,7 +62,7 @@ def _scored(context: Context[HiThinkRecipe], bundle: Path | None = None) -> Summ
     from turncue.hithink.scoring import Answer, scores
 
     run, version, device = context.run, context.inputs["version"], context.run.device()
-    shards = context.files("version", f"{DATASET}/test-*.parquet")
+    shards = context.files("version", TEST_ROWS)
     share = min(1, run.recipe.evaluate.max_test_rows / version.summary["splits"]["test"])
     work = partial(_answers, shards, share, bundle, run.recipe, device)
     (found,) = run.map_shards(context, [Task(work, [*shards, *filter(None, [bundle])])], device.resource)

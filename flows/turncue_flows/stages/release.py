@@ -19,8 +19,8 @@ from turncue.streaming.detector import Detector
 from turncue.training.store import SceneStore
 from turncue_flows.shards import Task
 from turncue_flows.stages.base import Context, Stage, Summary, write_json
-from turncue_flows.stages.corpus import DATASET
-from turncue_flows.stages.training import NAMES, lineage_of
+from turncue_flows.stages.corpus import DATASET, TEST_ROWS
+from turncue_flows.stages.training import NAMES, WEIGHTS, lineage_of
 
 if TYPE_CHECKING:
     from turncue_flows.run import Run
@@ -28,14 +28,19 @@ if TYPE_CHECKING:
 BUNDLE, REPORT, PAGE = "bundle", "report.json", "report.html"
 
 
+def _typical_scenes(context: Context) -> list[Path]:
+    from turncue.training.features import TYPICAL_CLIPS
+
+    scenes = context.files("scenes", "train-*.arrow")
+    return scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
+
+
 def _export(context: Context) -> Summary:
     from turncue.model.weights import save_bundle
-    from turncue.training.features import TYPICAL_CLIPS, typical_audio
+    from turncue.training.features import typical_audio
 
-    lineage, folder, scenes = lineage_of(context), context.folder / BUNDLE, context.files("scenes", "train-*.arrow")
-    scenes = scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
-    context.run.mirror.pull(*lineage.files, *scenes)
-    save_bundle(model := lineage.model(), folder, context.run.recipe.export, typical_audio(SceneStore(scenes)))
+    model, folder = lineage_of(context).model(), context.folder / BUNDLE
+    save_bundle(model, folder, context.run.recipe.export, typical_audio(SceneStore(_typical_scenes(context))))
     return exported_sizes(model, folder)
 
 
@@ -55,12 +60,11 @@ def _traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], b
     """`wanted` gives for each split the most rows, the bundles by name, and whether to run the peer."""
     run, sizes, tasks, files = context.run, context.inputs["version"].summary["splits"], [], {}
     for split, (limit, bundles, with_peer) in wanted.items():
-        for shard in run.mirror.glob(context.inputs["version"].folder / DATASET, f"{split}-*.parquet"):
+        for shard in context.files("version", f"{DATASET}/{split}-*.parquet"):
             files[path := context.folder / f"{shard.stem}.traces"] = split
             work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_peer, path)
-            tasks.append(Task(work, [shard, *bundles.values()], path))
+            tasks.append(Task(work, [shard, *bundles.values()], path, comes_back=True))
     run.map_shards(context, tasks, scoring_resource(run))
-    run.mirror.pull(context.folder)
     return {
         name: [one for path, split in files.items() if split == name for one in read_traces(path)] for name in wanted
     }
@@ -69,7 +73,6 @@ def _traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], b
 def _evaluate(context: Context) -> Summary:
     """Thresholds come from the dev split alone; the test split only scores them."""
     run, exported = context.run, context.inputs["export"].folder / BUNDLE
-    run.mirror.pull(exported)
     config, tested = run.recipe.evaluate, {MODEL: exported} | ({BEFORE: run.start_bundle} if run.start_bundle else {})
     traces = _traces_of(
         context,
@@ -90,7 +93,7 @@ def _evaluate(context: Context) -> Summary:
     final = write_final_bundle(context, metrics=metrics, thresholds=thresholds)
     from turncue.pictures.report_page import report_page
 
-    rows = (row for shard in sorted(run.dataset.glob("test-*.parquet")) for row in read_rows(shard))
+    rows = (row for shard in context.files("version", TEST_ROWS) for row in read_rows(shard))
     page = report_page(
         read_manifest(final).name, report, traces["test"], thresholds["medium"], rows, config.report_clips
     )
@@ -103,7 +106,7 @@ def _evaluate(context: Context) -> Summary:
 
 def write_final_bundle(context: Context[Any], **found: Any) -> Path:
     """The exported bundle, with where it came from and what evaluation found."""
-    context.run.mirror.pull(exported := context.inputs["export"].folder / BUNDLE)
+    exported = context.inputs["export"].folder / BUNDLE
     origin = {"recipe": context.run.recipe.name, "data_hash": context.inputs["version"].key}
     final = shutil.copytree(exported, context.folder / BUNDLE, dirs_exist_ok=True)
     read_manifest(exported).model_copy(update=origin | {"code_version": code_version()} | found).write(final)
@@ -163,6 +166,7 @@ def _describe_scores(done: Summary) -> str:
 EXPORT = Stage(
     "export",
     needs=("scenes", *NAMES),
+    reads=lambda context: [*WEIGHTS, *(f"scenes/{file.name}" for file in _typical_scenes(context))],
     settings=lambda run: run.recipe.export,
     work=_export,
     describe=describe_export,
@@ -170,6 +174,7 @@ EXPORT = Stage(
 EVALUATE = Stage(
     "evaluate",
     needs=("version", "align", "export"),
+    reads=[f"export/{BUNDLE}/*", f"version/{TEST_ROWS}"],
     settings=lambda run: [run.recipe.evaluate, run.recipe.name],
     work=_evaluate,
     describe=_describe_scores,

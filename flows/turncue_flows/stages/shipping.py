@@ -21,8 +21,8 @@ from turncue_flows.registry import Version
 from turncue_flows.rollout import shipping
 from turncue_flows.rollout.store import Store
 from turncue_flows.shards import Task
-from turncue_flows.stages.base import Context, Stage, Summary, fingerprint
-from turncue_flows.stages.corpus import DATASET, POINTER
+from turncue_flows.stages.base import Context, Stage, Summary, fetch, fingerprint
+from turncue_flows.stages.corpus import POINTER, TEST_ROWS
 from turncue_flows.stages.release import BUNDLE, PAGE, REPORT, scoring_resource
 from turncue_flows.stages.training import NAMES
 from turncue_flows.tracking import CURVE, Curve
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from turncue_flows.run import Run
 
 _REPORTS = {"report": REPORT, "page": PAGE}
+_REGISTERED = [f"evaluate/{name}" for name in (f"{BUNDLE}/*", *_REPORTS.values())]
+_REGISTERED += [f"version/{POINTER}", *(f"{name}/{CURVE}" for name in NAMES)]
 
 Gate = Callable[[Summary, Any], list[str]]  # from what `evaluate` found and a recipe's `gate`, to the failures
 
@@ -62,8 +64,8 @@ def register(run: "Run[Any]", gate: Gate) -> tuple[Version, dict[str, Any]]:
     """The model version, and what the run has to say about it."""
     evaluated = run.results["evaluate"]
     folder = evaluated.folder / BUNDLE
-    reports = {key: path for key, name in _REPORTS.items() for path in run.mirror.glob(evaluated.folder, name)}
-    run.mirror.pull(folder, *reports.values())
+    fetch(run, _REGISTERED)
+    reports = {key: path for key, name in _REPORTS.items() for path in evaluated.folder.glob(name)}
     failures = gate(evaluated.summary, run.recipe.gate)
     identity = fingerprint([bundle.digest(folder / bundle.MANIFEST), run.recipe.gate])
     known = registration.known_version(run.tracker, run.recipe.kind, identity)
@@ -87,12 +89,10 @@ def _create_version(
     run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]
 ) -> Version:
     for name in filter(run.results.__contains__, NAMES):
-        run.mirror.pull_longer(run.results[name].folder / CURVE)
         run.tracker.follow(Curve(name, run.results[name].folder))
-    run.mirror.pull(pointer := run.results["version"].folder / POINTER)
     texts = {
         "recipe.yaml": yaml.safe_dump(run.recipe.as_file(), sort_keys=False),
-        POINTER: pointer.read_text("utf-8"),
+        POINTER: (run.results["version"].folder / POINTER).read_text("utf-8"),
         **{path.name: path.read_text("utf-8") for path in reports},
     }
     tags = {
@@ -153,7 +153,7 @@ def _compared(run: "Run", champion: str) -> Comparison:
     reference, files = _reference(run)
 
     def work(context: Context) -> Summary:
-        shards = run.mirror.glob(context.inputs["version"].folder / DATASET, "test-*.parquet")
+        shards = context.files("version", TEST_ROWS)
 
         def compare() -> Comparison:
             return offline.compare(bundles, offline.dataset_rows(shards, config.max_test_rows), reference, config, data)

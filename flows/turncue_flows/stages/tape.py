@@ -50,7 +50,6 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
 
 
 def _version(context: Context[TapeRecipe]) -> Summary:
-    context.run.mirror.pull(context.inputs["tapes"].folder)
     shards = context.files("tapes", "*.parquet")
     split_of = assign_tape_splits(
         pq.read_table(shards, columns=["source", "group"]).to_pylist(), context.run.recipe.data
@@ -68,7 +67,7 @@ def _rows_of(shard: Path, recipe: TapeRecipe, stem: Path) -> list[Any]:
 
 def _windows(context: Context[TapeRecipe]) -> Summary:
     tasks = []
-    for shard in sorted(context.run.dataset.glob("*.parquet")):
+    for shard in context.files("version", f"{corpus.DATASET}/*.parquet"):
         stem = context.folder / shard.stem
         tasks.append(Task(partial(_rows_of, shard, context.run.recipe, stem), [shard], Path(f"{stem}-*")))
     return {"rows": [rows for written in context.run.map_shards(context, tasks) for rows in written]}
@@ -101,9 +100,8 @@ def _export(context: Context[TapeRecipe]) -> Summary:
     from turncue.tape.vocabulary import untuned
 
     recipe, folder = context.run.recipe, context.folder / release.BUNDLE
-    context.run.mirror.pull(trained := context.inputs["train"].folder / training.TRAINED)
     model, vocabulary = untuned(recipe.model, recipe.tape)
-    load_trained(model, trained, "model.")
+    load_trained(model, context.inputs["train"].folder / training.TRAINED, "model.")
     files = save_pretrained(folder, model, vocabulary.tokenizer)
     TapeManifest(files=files, tape=recipe.tape, speech=recipe.speech).write(folder)
     return release.exported_sizes(model, folder)
@@ -144,7 +142,13 @@ TAPES = Stage[TapeRecipe](
     describe=lambda done: corpus.counted(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
 )
 VERSION = Stage[Any](
-    "version", ("tapes",), corpus.VERSION.settings, _version, corpus.VERSION.describe, key=corpus.VERSION.key
+    "version",
+    ("tapes",),
+    corpus.VERSION.settings,
+    _version,
+    corpus.VERSION.describe,
+    key=corpus.VERSION.key,
+    reads=["tapes/*.parquet"],
 )
 WINDOWS = Stage[TapeRecipe](
     "windows",
@@ -167,11 +171,14 @@ TRAIN = Stage[TapeRecipe](
     work=_train,
     describe=training.describe_training,
 )
-EXPORT = Stage[TapeRecipe]("export", ("train",), lambda run: run.recipe.speech, _export, release.describe_export)
+EXPORT = Stage[TapeRecipe](
+    "export", ("train",), lambda run: run.recipe.speech, _export, release.describe_export, reads=training.WEIGHTS
+)
 EVALUATE = Stage[TapeRecipe](
     "evaluate",
     needs=("version", "windows", "untuned", "export"),
     settings=lambda run: run.recipe.name,
     work=partial(release.beside_untuned, _scored, _headline),
     describe=lambda done: release.describe_figures(done["metrics"]),
+    reads=[f"export/{release.BUNDLE}/*"],
 )
