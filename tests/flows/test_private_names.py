@@ -40,7 +40,8 @@ def test_every_environment_variable_that_we_set_is_still_read():
     ours = [file for top in ("flows", "k8s", "infra/images") for file in (ROOT / top).rglob("*") if file.is_file()]
     text = "".join(file.read_text(errors="ignore") for file in ours if file.suffix != ".pyc")
     # Those of HAProxy are put together from parts.
-    names = set(re.findall(r"\b(?:RAY|DS|DVC)_\w+(?<!_)\b", text)) | set(_haproxy_environment("folder", 1))
+    names = set(re.findall(r"\b(?:RAY|DS|DVC)_\w+(?<!_)\b", text))
+    names |= {name for name in _haproxy_environment("folder", 1) if name.startswith("RAY_")}
     assert {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_SERVE_HAPROXY_SOCKET_PATH", "DS_ACCELERATOR"} <= names
     compiled = Path(core).read_bytes()
 
@@ -84,6 +85,7 @@ def test_what_we_patch_in_ray_serve_is_still_there_and_still_used():
         ("ray.serve._private.replica", "self._direct_ingress_http_server ="),
         ("ray.serve._private.http_util", "enable_so_reuseport: bool"),
         ("ray.serve._private.haproxy", "def frontend_host(self)"),
+        ("ray._private.ray_constants", "__RAY_WORKER_PROCESS_SETUP_HOOK_ENV_VAR"),
         # Shards.
         ("ray.data.context", "print_on_execution_start: bool"),
         ("ray.data.context", "enable_progress_bars: bool"),
