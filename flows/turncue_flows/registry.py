@@ -73,8 +73,21 @@ def connect(workdir: Workdir, create: bool = False) -> "MlflowClient":
     mlflow, uri = _import_mlflow(), os.environ.get("MLFLOW_TRACKING_URI")
     if not uri and not create and not workdir.database.exists():
         raise TurncueError(f"{workdir.root} holds no registry; pass --workdir, or set MLFLOW_TRACKING_URI")
+    if not uri and not workdir.database.exists():
+        _create_database(mlflow, workdir.database)
     uri = uri or f"sqlite:///{workdir.database}"
     return mlflow.MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI", uri))
+
+
+def _create_database(mlflow: Any, file: Path) -> None:
+    """Whole or not at all. MLflow can never finish one that a full disk or Ctrl-C left half made."""
+    from filelock import FileLock
+
+    with FileLock(file.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=file.parent) as scratch:
+        if not file.exists():
+            uri = f"sqlite:///{scratch}/{file.name}"
+            mlflow.MlflowClient(uri, uri).search_registered_models()
+            Path(scratch, file.name).rename(file)
 
 
 @contextmanager
