@@ -9,11 +9,12 @@ import sys
 from pathlib import Path
 
 from processes import TURNCUE
-from turncue.bundle import Manifest, read_as
-from turncue.evaluation.intervals import estimate
-from turncue.evaluation.report import MODEL, TIMER, figures_by_slice
+from turncue.bundle import read_as
+from turncue.evaluation.metrics.intervals import estimate
+from turncue.evaluation.reports.report import MODEL, TIMER, figures_by_slice
 from turncue.evaluation.trace_files import read_traces
-from turncue_flows.recipe import built_in
+from turncue.turnfsm.manifest import TurnFSMManifest
+from turncue_flows.recipes.recipe import built_in
 
 _COLUMNS = {
     "cutoffs_at_300ms": ("Cut-offs at 300 ms, %", 100),
@@ -34,7 +35,7 @@ def main(arguments: list[str]) -> None:
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         folder = Path(json.loads(printed.splitlines()[-1])["stages"]["evaluate"])
         traces = [one for file in sorted(folder.glob("test-*.traces")) for one in read_traces(file)]
-        policies = {MODEL: read_as(Manifest, folder / "bundle").thresholds["medium"]}
+        policies = {MODEL: read_as(TurnFSMManifest, folder / "bundle").thresholds["medium"]}
         # The unseen cases that widen an interval must differ between the first recipe and the rest, or they cancel.
         figures = next(figures_by_slice(traces, policies, judged=MODEL if baseline else TIMER))[2][MODEL]
         cells = []

@@ -15,13 +15,13 @@ import pyarrow.parquet as pq
 from turncue.hithink import questions
 from turncue.hithink.config import IntentConfig
 from turncue.hithink.intent import IntentLabeller, as_heard
-from turncue.judge.asking import open_judge
-from turncue.judge.config import JudgeConfig
-from turncue.tape.calls import call_tape
+from turncue.llm.config import JudgeConfig
+from turncue.llm.judge import open_judge
 from turncue.tape.config import CallConfig, SpeechConfig
-from turncue.tape.dialogues import Call
-from turncue.tape.events import Happening
-from turncue.tape.sources import find_parts
+from turncue.tape.data.calls import call_tape
+from turncue.tape.data.dialogues import Call
+from turncue.tape.data.sources import find_parts
+from turncue.tape.format.events import Happening
 
 _EACH = 60
 _NEVER_LAST = re.compile(r"\b(?:the|a|my|to|for|of|and|with)(?= )")

@@ -3,7 +3,7 @@
 import psutil
 
 from turncue import Detector
-from turncue.clock import STEP_SAMPLES
+from turncue.core.clock import STEP_SAMPLES
 from turncue.evaluation.speed import call_like_audio
 
 _STREAMS = 512

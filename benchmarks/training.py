@@ -12,13 +12,13 @@ from statistics import mean
 import torch
 
 from turncue.bundle import resolve
-from turncue.device import DEVICES
+from turncue.core.device import DEVICES
 from turncue.training.loop import Loop
-from turncue.training.setups import Lineage, state_prediction
-from turncue_flows.flow import run_recipe
-from turncue_flows.recipe import load_recipe
-from turncue_flows.tracking import CURVE
-from turncue_flows.workdir import Workdir
+from turncue.turnfsm.setups import Lineage, state_prediction
+from turncue_flows.recipes.pipeline.flow import run_recipe
+from turncue_flows.recipes.recipe import load_recipe
+from turncue_flows.storage.records import CURVE
+from turncue_flows.storage.workdir import Workdir
 
 _STEPS, _WARM_UP = 80, 20
 

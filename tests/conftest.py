@@ -1,7 +1,7 @@
 import os
 from pathlib import Path
 
-from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.core.privacy import stop_usage_reports
 
 stop_usage_reports()
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -1,6 +1,6 @@
 """A streaming turn detector for voice agents."""
 
-from turncue.errors import TurncueError
+from turncue.core.errors import TurncueError
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import Event, Frame
 from turncue.streaming.stream import Stream

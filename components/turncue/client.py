@@ -7,12 +7,12 @@ from collections.abc import Coroutine
 from typing import Any, Self
 
 from turncue.audio.pcm import Chunk
-from turncue.clock import SAMPLE_RATE
-from turncue.errors import TurncueError
-from turncue.live.connection import Server
-from turncue.live.controls import StreamControls
-from turncue.live.replay import Outputs
-from turncue.live.stream import AsyncStream
+from turncue.core.clock import SAMPLE_RATE
+from turncue.core.errors import TurncueError
+from turncue.streaming.aio.connection import Server
+from turncue.streaming.aio.controls import StreamControls
+from turncue.streaming.aio.replay import Outputs
+from turncue.streaming.aio.stream import AsyncStream
 
 __all__ = ["AsyncStream", "Client", "RemoteStream"]
 

@@ -7,10 +7,10 @@ from turncue.canary.config import REFERENCE_SET, CanaryConfig
 from turncue.canary.offline import CHALLENGER, CHAMPION, _on_the_test_set, _Slice
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, read_rows
-from turncue.evaluation.balance import weigh
 from turncue.evaluation.gate import tuning_failures
-from turncue.evaluation.intervals import resampling_weights
-from turncue.evaluation.report import counts
+from turncue.evaluation.metrics.intervals import resampling_weights
+from turncue.evaluation.reports.balance import weigh
+from turncue.evaluation.reports.report import counts
 from turncue.evaluation.traces import Clip, Trace
 
 TURN = Trace(Clip("turn", "calls", "en", 16000, Label.COMPLETE, [(0, 1), (1.5, 2.5)], 3), {})

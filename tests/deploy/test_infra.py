@@ -9,8 +9,8 @@ import yaml
 from support.backends import program
 from support.commands import ROOT
 from turncue import Event
-from turncue_flows.serving import metrics
-from turncue_flows.serving.follower import Follower
+from turncue_flows.serving.control.follower import Follower
+from turncue_flows.serving.replica import metrics
 
 
 def check(name, *arguments, cwd=ROOT, **options):

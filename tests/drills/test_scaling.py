@@ -8,7 +8,7 @@ from support.server import samples, served
 from support.traffic import LiveCall
 from turncue.audio.pcm import to_int16
 from turncue.evaluation.speed import call_like_audio
-from turncue_flows.serving.load import TARGET_S, trial
+from turncue_flows.serving.loadtest.traffic import TARGET_S, trial
 from turncue_flows.serving.settings import ServerSettings
 
 BEHIND_HAPROXY = ["--ingress", "haproxy", "--host", "0.0.0.0", "--no-auth"]

@@ -10,7 +10,7 @@ import yaml
 from support.commands import environment, turncue
 from turncue.canary.config import Tolerances
 from turncue.corpus.sample import sample_corpus
-from turncue_flows import cluster as clusters
+from turncue_flows.compute import cluster as clusters
 
 
 @pytest.fixture(scope="session")

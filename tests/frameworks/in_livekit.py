@@ -58,7 +58,7 @@ def services(call):
                 words = [stt.SpeechData(language="en", text=await call.transcripts.get())]
                 self._event_ch.send_nowait(stt.SpeechEvent(stt.SpeechEventType.FINAL_TRANSCRIPT, alternatives=words))
 
-    class Recogniser(stt.STT):
+    class WhisperSTT(stt.STT):
         async def _recognize_impl(self, *_, **__):
             raise NotImplementedError
 
@@ -85,7 +85,7 @@ def services(call):
             return Speaking(tts=self, input_text=text, conn_options=conn_options)
 
     return (
-        Recogniser(capabilities=stt.STTCapabilities(streaming=True, interim_results=False)),
+        WhisperSTT(capabilities=stt.STTCapabilities(streaming=True, interim_results=False)),
         Model(),
         Voice(capabilities=tts.TTSCapabilities(streaming=False), sample_rate=16000, num_channels=1),
     )

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from support.endpoint import chat_endpoint
-from turncue.corpus.labelling import BY_DEFAULT
+from turncue.corpus.labelling.rows import BY_DEFAULT
 from turncue.corpus.schema import Label, Row, Word, flac_audio, intervals
 from turncue.hithink import questions
 from turncue.hithink.config import IntentConfig, SampleConfig
 from turncue.hithink.intent import IntentLabeller, phrase_ends
 from turncue.hithink.samples import CHUNK_S, dropped_samples, samples_of
-from turncue.judge.config import JudgeConfig
+from turncue.llm.config import JudgeConfig
 
 REQUEST = "yeah, but can you move it to friday"
 

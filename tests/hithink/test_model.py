@@ -4,15 +4,15 @@ import torch
 
 from support.listening import hear, of_type
 from turncue import Detector
-from turncue.bundle import HiThinkManifest
 from turncue.corpus.schema import Label, write_rows
-from turncue.hithink.config import AudioModelConfig, Hearing, LabelSchedule, SampleConfig
+from turncue.hithink.config import AudioModelConfig, DetectionConfig, LabelSchedule, SampleConfig
+from turncue.hithink.manifest import HiThinkManifest
 from turncue.hithink.networks import load_network
 from turncue.hithink.objective import labelling_setup
 from turncue.hithink.samples import samples_of
-from turncue.model.weights import save_pretrained
+from turncue.pretrained.loading import save_pretrained
 from turncue.training.objective import collate
-from turncue_flows.recipe import load_recipe
+from turncue_flows.recipes.recipe import load_recipe
 
 WHISPER = "openai/whisper-tiny"
 
@@ -49,7 +49,7 @@ def test_lora_learns_the_transcript_and_a_label_that_depends_on_playback(family,
 
 
 def test_a_draft_never_changes_what_is_written(two_turns):
-    network, audio = load_network(WHISPER, Hearing()).eval(), two_turns[:48000]
+    network, audio = load_network(WHISPER, DetectionConfig()).eval(), two_turns[:48000]
     network.pads_to_30_s = True
     batch = collate([network.inputs(audio, False)])
     with torch.inference_mode():
@@ -67,9 +67,9 @@ def scripted(tiny_qwen_asr, tmp_path):
     """A real bundle behind the real detector, whose label the test chooses from the seconds heard."""
 
     def load(label_of, **hearing):
-        network = load_network(tiny_qwen_asr, Hearing())
+        network = load_network(tiny_qwen_asr, DetectionConfig())
         HiThinkManifest(
-            files=save_pretrained(tmp_path, network.model, network.processor), hearing=Hearing(**hearing)
+            files=save_pretrained(tmp_path, network.model, network.processor), hearing=DetectionConfig(**hearing)
         ).write(tmp_path)
         detector, detector.asked = Detector.load(tmp_path), []
 

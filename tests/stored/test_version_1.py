@@ -22,8 +22,8 @@ from turncue.corpus.captures import playback_of
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.scoring import given_rows
-from turncue.tape.cognition import TapeModel
-from turncue.tape.dataset import read_tapes
+from turncue.tape.data.dataset import read_tapes
+from turncue.tape.runtime.policy import TapeModel
 
 
 @pytest.fixture(scope="module")

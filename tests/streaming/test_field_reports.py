@@ -15,7 +15,7 @@ from turncue.audio.effects import at_level, coloured_noise
 from turncue.audio.pcm import to_mulaw
 from turncue.audio.spans import within
 from turncue.corpus.schema import read_rows
-from turncue.synthesis.sounds import draw_sound
+from turncue.corpus.synthesis.sounds import draw_sound
 
 KNOWN_WEAKNESS = pytest.mark.xfail(strict=True, reason="the bundled model fails this; see docs/model-card.md")
 LEAD_S = 0.5

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turncue.streaming.events import Beliefs
+from turncue.bundle.policy import Policy
+from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.policy import Policy
 
-QUIET = Beliefs(p_speech=0, p_end=0, p_accept=1, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
+QUIET = FrameProbabilities(p_speech=0, p_end=0, p_accept=1, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
 TALK = QUIET._replace(p_speech=1)
 DONE = QUIET._replace(p_end=0.9)
 FEEDBACK = DONE._replace(p_backchannel=0.9)
@@ -17,7 +17,7 @@ DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 def run(*stretches, close=False):
     """Each stretch is a number of steps, their beliefs, and optionally playback."""
-    steps = [(beliefs, bool(playback)) for count, beliefs, *playback in stretches for _ in range(count)]
+    steps = [(probabilities, bool(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
     machine = TurnMachine(Policy())
     events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
     events += machine.close(round(len(steps) * 0.08, 2), steps[-1][1]) if close else []
@@ -114,11 +114,13 @@ def test_speech_that_outlasts_playback_is_a_turn(after):
     assert run((20, TALK._replace(**DISTANT), True), *after, (3, DONE))[-1][::2] == ("turn_end", "complete")
 
 
-any_beliefs = st.builds(Beliefs, *[st.sampled_from([0, 0.45, 0.55, 1])] * 6, st.sampled_from([-100, -40, -20]))
+any_probabilities = st.builds(
+    FrameProbabilities, *[st.sampled_from([0, 0.45, 0.55, 1])] * 6, st.sampled_from([-100, -40, -20])
+)
 
 
 @settings(max_examples=300)
-@given(st.lists(st.tuples(st.integers(1, 35), any_beliefs, st.booleans()), min_size=1, max_size=20))
+@given(st.lists(st.tuples(st.integers(1, 35), any_probabilities, st.booleans()), min_size=1, max_size=20))
 def test_any_beliefs_give_well_formed_turns(stretches):
     turns = " ".join(event[0] for event in run(*stretches, close=True)).split("turn_start")
     assert turns[0] == ""

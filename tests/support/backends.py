@@ -16,7 +16,7 @@ import psutil
 import pytest
 
 from support.commands import BIN, ROOT, environment, wait_for
-from turncue_flows.cluster import free_port
+from turncue_flows.compute.cluster import free_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "turncue", "AWS_SECRET_ACCESS_KEY": "for-tests", "AWS_DEFAULT_REGION": "us-east-1"}
 

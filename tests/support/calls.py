@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from turncue.audio.effects import at_level, coloured_noise, reverberate, synthetic_room
-from turncue.clock import to_samples
+from turncue.core.clock import to_samples
 from turncue.corpus.schema import Label
 
 

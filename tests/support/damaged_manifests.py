@@ -16,11 +16,11 @@ import pyarrow.parquet as pq
 import soundfile
 
 from turncue import TurncueError
-from turncue.corpus.ingest import ingest
+from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.readers.sides import with_user_channels
+from turncue.corpus.readers.sources import find_batches
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, write_rows
-from turncue.corpus.sides import with_user_channels
-from turncue.corpus.sources import find_batches
 
 MAX_BYTES, MAX_CPU_S = 2 * 2**30, 20
 ODD = [None, "", -1, 0, 0.5, 1e308, 10**30, float("nan"), float("inf"), True, "1e99", "1,5", "\0", "\ud800", "a\nb"]

@@ -2,11 +2,11 @@
 
 import soundfile
 
-from turncue.corpus.ingest import ingest
-from turncue.corpus.labelling import LabelConfig, label
+from turncue.corpus.labelling.rows import LabelConfig, label
+from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.readers.sources import find_batches
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row
-from turncue.corpus.sources import find_batches
 
 
 def read(*paths, **config):

@@ -8,8 +8,8 @@ from pathlib import Path
 from random import Random
 
 from turncue.corpus.schema import write_rows
-from turncue.synthesis.scripts import Phrase, Script
-from turncue.synthesis.speak import spoken_row
+from turncue.corpus.synthesis.scripts import Phrase, Script
+from turncue.corpus.synthesis.speak import spoken_row
 
 VOICES = ["af_nova", "af_sarah", "am_eric", "am_puck", "bf_lily", "bm_lewis"]
 # By kind: the pause between phrases, and wordings with | between their phrases.

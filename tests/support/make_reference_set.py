@@ -10,8 +10,8 @@ from random import Random
 import numpy as np
 
 from turncue.corpus.schema import Label, write_rows
-from turncue.synthesis import scripts, speak
-from turncue.synthesis.sounds import draw_sound
+from turncue.corpus.synthesis import scripts, speak
+from turncue.corpus.synthesis.sounds import draw_sound
 
 # None of them is in the sample corpus, which fine-tuning replays.
 VOICES = ["en_GB-cori-high", "en_US-john-medium", "en_US-ljspeech-medium"]

@@ -3,8 +3,8 @@
 import json
 from random import Random
 
-from turncue.synthesis import phrasebook
-from turncue.tape.sources import sample_dialogues
+from turncue.corpus.synthesis import phrasebook
+from turncue.tape.data.sources import sample_dialogues
 
 REPLIES = [
     "Sure, I can help with that.",

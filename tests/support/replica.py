@@ -7,10 +7,10 @@ from contextlib import contextmanager
 import uvicorn
 
 from support.commands import wait_for
-from turncue_flows.cluster import free_port
-from turncue_flows.serving.app import build_app
-from turncue_flows.serving.coordinator import Coordinator
-from turncue_flows.serving.plan import Plan
+from turncue_flows.compute.cluster import free_port
+from turncue_flows.serving.control.coordinator import Coordinator
+from turncue_flows.serving.control.plan import Plan
+from turncue_flows.serving.replica.app import build_app
 from turncue_flows.serving.settings import ServerSettings
 
 

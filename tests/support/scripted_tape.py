@@ -4,11 +4,11 @@ from itertools import cycle
 
 import numpy as np
 
-from turncue.tape.cognition import Clause
 from turncue.tape.config import SpeechConfig
-from turncue.tape.control import Controller
-from turncue.tape.entries import LEGAL_IN_LISTEN, LEGAL_IN_SPEAK, SILENCE, Token, joined, shown, user
-from turncue.tape.motor import Motor
+from turncue.tape.format.entries import LEGAL_IN_LISTEN, LEGAL_IN_SPEAK, SILENCE, Token, joined, shown, user
+from turncue.tape.runtime.control import Controller
+from turncue.tape.runtime.player import Player
+from turncue.tape.runtime.policy import Clause
 
 CARRY_ON, FINISH, YIELD = LEGAL_IN_SPEAK
 REPLY = ["one two three four,", "five six,", "seven."]
@@ -39,11 +39,11 @@ class Scripted:
 
 
 class Stage:
-    def __init__(self, thinker=None, **settings):
-        self.thinker, self.settled, self.sound, self.most_in_flight = thinker or Scripted(), [], "", 0
-        self.motor = Motor(lambda text: np.array(list(map(ord, text)), np.float32))
+    def __init__(self, policy=None, **settings):
+        self.policy, self.settled, self.sound, self.most_in_flight = policy or Scripted(), [], "", 0
+        self.player = Player(lambda text: np.array(list(map(ord, text)), np.float32))
         self.controller = Controller(
-            self.thinker, self.motor, SpeechConfig(**settings), lambda _: None, self.settled.append
+            self.policy, self.player, SpeechConfig(**settings), lambda _: None, self.settled.append
         )
 
     def run(self, *script):
@@ -53,14 +53,14 @@ class Stage:
                 self.controller.heard.append(SILENCE if item is None else user(item))
             for _ in range(item if isinstance(item, int) else 0):
                 self.think()
-                self.sound += "".join(chr(int(sample)) for sample in self.motor.play(1) if sample)
+                self.sound += "".join(chr(int(sample)) for sample in self.player.play(1) if sample)
             self.think()
         return " ".join(map(shown, self.tape))
 
     def think(self):
         while self.controller.advance():
-            self.most_in_flight = max(self.most_in_flight, self.motor.in_flight)
-        self.motor.synthesise()
+            self.most_in_flight = max(self.most_in_flight, self.player.in_flight)
+        self.player.synthesise()
 
     @property
     def tape(self):

@@ -9,7 +9,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from support.commands import BIN
-from turncue_flows.cluster import free_port
+from turncue_flows.compute.cluster import free_port
 
 
 @contextmanager

@@ -15,9 +15,9 @@ from transformers import (
 )
 
 from turncue.hithink.samples import LABELS
-from turncue.model.ablations import predictor_for
-from turncue.model.architecture import Architecture, EncoderShape
-from turncue.model.turnfsm import TurnFSM
+from turncue.turnfsm.model.ablations import predictor_for
+from turncue.turnfsm.model.architecture import Architecture, EncoderShape
+from turncue.turnfsm.model.network import TurnFSM
 
 WINDOW = 12
 

@@ -13,13 +13,13 @@ from websockets.sync.client import connect
 
 from turncue.audio.pcm import to_int16
 from turncue.canary.config import CanaryConfig
-from turncue.canary.evidence import StepEvidence
-from turncue.canary.judge import judge
+from turncue.canary.sequential_test import judge
+from turncue.canary.statistics import StepStatistics
 
 
 def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
     """The decision under default settings, or `wait` if the calls run out. Callers differ widely from each other."""
-    config, steps = CanaryConfig(), [StepEvidence()]
+    config, steps = CanaryConfig(), [StepStatistics()]
     for _ in range(calls // look_every):
         challenged = rng.random(look_every) < config.shares[len(steps) - 1]
         heard_by_champion = ~challenged | (len(steps) == 1)
@@ -39,7 +39,7 @@ def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
             sums = {sign: (count, values.sum(), values @ values) for sign, values in signs.items() if count}
             tally.add(type(tally)(calls=count, sums=sums))
         if (action := judge(steps, config).action) == "advance":
-            steps.append(StepEvidence())
+            steps.append(StepStatistics())
         elif action != "wait":
             return action
     return "wait"

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.spans import merge, runs
-from turncue.clock import Samples, Span
+from turncue.core.clock import Samples, Span
 
 _FRAME_S = 0.02
 _OPPOSED, _IDENTICAL = -0.5, 0.9  # correlations of two waveforms

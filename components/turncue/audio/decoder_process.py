@@ -20,8 +20,8 @@ import numpy as np
 from turncue.audio.files import name_of
 from turncue.audio.tracks import Warn
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
-from turncue.clock import Samples
-from turncue.errors import TurncueError
+from turncue.core.clock import Samples
+from turncue.core.errors import TurncueError
 
 MAX_MEMORY_BYTES = 2**30
 STALL_S = 30

@@ -11,7 +11,7 @@ from turncue.audio.containers import SIGNATURE_BYTES, Part, kind_of, parts_of, w
 from turncue.audio.pcm import MAX_FLOAT_SAMPLE
 from turncue.audio.timing import Timeline
 from turncue.audio.tracks import MPEG_STREAMS, Track, Warn
-from turncue.errors import TurncueError
+from turncue.core.errors import TurncueError
 
 # Telephony files, named as Asterisk names them. Only the suffix tells their format and rate.
 HEADERLESS: dict[str, tuple[str, int | None]] = {

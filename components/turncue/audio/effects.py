@@ -12,7 +12,7 @@ from numpy.random import Generator
 from scipy import fft, signal
 
 from turncue.audio.pcm import to_int16
-from turncue.clock import SAMPLE_RATE, Samples, to_samples
+from turncue.core.clock import SAMPLE_RATE, Samples, to_samples
 
 _TELEPHONE_RATE = 8_000
 _CODECS = (None, None, "ULAW", "ULAW", "ALAW", "GSM610")

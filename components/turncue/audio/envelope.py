@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from turncue.clock import Samples
+from turncue.core.clock import Samples
 
 PEAK_S = 0.01
 

@@ -18,8 +18,8 @@ from turncue.audio.channels import covariance, mix, mix_weights
 from turncue.audio.decoding import HEADERLESS, decode
 from turncue.audio.pcm import to_float, to_int16
 from turncue.audio.tracks import Warn
-from turncue.clock import SAMPLE_RATE, Samples
-from turncue.errors import TurncueError
+from turncue.core.clock import SAMPLE_RATE, Samples
+from turncue.core.errors import TurncueError
 
 SUFFIXES = frozenset(
     [".wav", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".m4a", ".mp4", ".aac", ".webm", ".mka", ".aif", ".aiff", ".au"]

@@ -3,7 +3,7 @@ from functools import cache
 import numpy as np
 from transformers.audio_utils import mel_filter_bank
 
-from turncue.clock import SAMPLE_RATE
+from turncue.core.clock import SAMPLE_RATE
 
 
 @cache

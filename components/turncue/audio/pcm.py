@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from turncue.clock import Samples
-from turncue.errors import TurncueError
+from turncue.core.clock import Samples
+from turncue.core.errors import TurncueError
 
 Encoding = Literal["pcm16", "mulaw", "float32"]
 Chunk = np.ndarray | bytes | bytearray | memoryview

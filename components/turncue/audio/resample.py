@@ -9,8 +9,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
-from turncue.errors import TurncueError
+from turncue.core.clock import SAMPLE_RATE, STEP_SAMPLES, Samples
+from turncue.core.errors import TurncueError
 
 MIN_RATE, MAX_RATE = 8_000, 192_000
 _DELAY_S = 0.0015

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from turncue.clock import SAMPLE_RATE, Samples, Span
+from turncue.core.clock import SAMPLE_RATE, Samples, Span
 
 LEVEL_FRAME_S = 0.01
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from turncue.errors import TurncueError
+from turncue.core.errors import TurncueError
 
 MAX_GAP_S = 600
 _MAX_SILENCE_RATIO = 50  # Opus sends a frame in 20 while nobody speaks

@@ -12,8 +12,8 @@ from turncue.audio.channels import ChannelSurvey, mix, mix_weights
 from turncue.audio.files import at_model_rate, check_channel, name_of, no_longer_than, read_blocks
 from turncue.audio.resample import is_streamable
 from turncue.audio.tracks import Warn
-from turncue.clock import SAMPLE_RATE, Samples, Span
-from turncue.errors import TurncueError
+from turncue.core.clock import SAMPLE_RATE, Samples, Span
+from turncue.core.errors import TurncueError
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator
 
-from turncue.config import Config
+from turncue.core.config import Config
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 REFERENCE_SET = Path(__file__).parent / "reference_set.parquet"

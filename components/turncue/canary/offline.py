@@ -8,14 +8,13 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from turncue.canary.config import CanaryConfig, Comparison, Tolerances
-from turncue.corpus.ingest import BadRow
-from turncue.corpus.notices import Notice
+from turncue.core.errors import ModelFailure, TurncueError
+from turncue.corpus.notices import BadRow, Notice
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows
-from turncue.errors import ModelFailure, TurncueError
-from turncue.evaluation import balance
-from turncue.evaluation.intervals import Figures, estimate
-from turncue.evaluation.report import counts, figures_by_slice
+from turncue.evaluation.metrics.intervals import Figures, estimate
+from turncue.evaluation.reports import balance
+from turncue.evaluation.reports.report import counts, figures_by_slice
 from turncue.evaluation.scoring import labelled_rows
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector

@@ -8,9 +8,9 @@ import numpy as np
 import soundfile
 from pydantic import ValidationError
 
-from turncue.clock import Span
-from turncue.config import Config
-from turncue.errors import TurncueError, describe
+from turncue.core.clock import Span
+from turncue.core.config import Config
+from turncue.core.errors import TurncueError, describe
 
 FORMAT_VERSION = 1
 _MARK = "turncue-call "

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from turncue.errors import TurncueError
+from turncue.core.errors import TurncueError
 
 _MAX_CHARACTERS = 600
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
@@ -48,3 +48,7 @@ def errors_about(path: Path) -> Iterator[None]:
 def first_few(names: Iterable[str], shown: int = 3) -> str:
     listed = list(names)
     return ", ".join(listed[:shown]) + (f" and {len(listed) - shown} more" if len(listed) > shown else "")
+
+
+class BadRow(Notice):
+    """A row that is left out."""

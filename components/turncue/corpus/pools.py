@@ -8,7 +8,7 @@ import numpy as np
 from numpy.random import Generator
 
 from turncue.audio.effects import synthetic_room
-from turncue.clock import Samples, Span
+from turncue.core.clock import Samples, Span
 from turncue.corpus.schema import Label, Row
 
 Pool = Literal["speech", "backchannel", "brief", "late", "request", "noise"]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from turncue.config import Config
+from turncue.core.config import Config
 
 Value = TypeVar("Value")
 

@@ -13,9 +13,9 @@ import soundfile
 from pydantic import AfterValidator, Field, model_validator
 
 from turncue.audio.pcm import to_int16
-from turncue.clock import SAMPLE_RATE, Samples, Span
-from turncue.config import Config
-from turncue.errors import TurncueError
+from turncue.core.clock import SAMPLE_RATE, Samples, Span
+from turncue.core.config import Config
+from turncue.core.errors import TurncueError
 
 FORMAT_VERSION = 1
 MAX_CLIP_S, MAX_RECORDING_S = 600, 7200

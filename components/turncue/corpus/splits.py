@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable, Mapping
 from itertools import pairwise
 from typing import Any
 
+from turncue.core.errors import TurncueError
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label, Split
-from turncue.errors import TurncueError
 
 COLUMNS = ["id", "source", "speaker", "recording", "split", "label", "speech"]
 SPLITS: tuple[Split, ...] = ("train", "dev", "test")

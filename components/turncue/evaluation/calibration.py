@@ -5,11 +5,11 @@ from itertools import product
 
 import numpy as np
 
+from turncue.bundle.policy import Eagerness, Policy
 from turncue.corpus.schema import Label
-from turncue.evaluation.behaviour import clip_ratios, pooled
-from turncue.evaluation.report import ENOUGH_HOLDS, counts
+from turncue.evaluation.metrics.behaviour import clip_ratios, pooled
+from turncue.evaluation.reports.report import ENOUGH_HOLDS, counts
 from turncue.evaluation.traces import Trace
-from turncue.streaming.policy import Eagerness, Policy
 
 # Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.
 _ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.8, 0.9)

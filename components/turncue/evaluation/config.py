@@ -1,7 +1,7 @@
 from pydantic import Field, PositiveInt
 
-from turncue.config import Config
-from turncue.streaming.policy import Eagerness, Probability
+from turncue.bundle.policy import Eagerness, Probability
+from turncue.core.config import Config
 
 
 class EvaluationConfig(Config):

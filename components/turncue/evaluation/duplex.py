@@ -10,14 +10,14 @@ import numpy as np
 
 from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import within
-from turncue.clock import STEP_SAMPLES, Span, to_samples
-from turncue.corpus.vad import WINDOW, WINDOW_S, speech_scores
-from turncue.evaluation import behaviour
-from turncue.evaluation.intervals import Estimate, Figures, estimates, resampling_weights, with_unseen_cases
-from turncue.evaluation.report import MODEL, Report
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import STEP_SAMPLES, Span, to_samples
+from turncue.corpus.labelling.vad import WINDOW, WINDOW_S, speech_scores
+from turncue.evaluation.metrics import behaviour
+from turncue.evaluation.metrics.intervals import Estimate, Figures, estimates, resampling_weights, with_unseen_cases
+from turncue.evaluation.reports.report import MODEL, Report
 from turncue.evaluation.scenarios import Case
 from turncue.streaming.detector import Detector
-from turncue.streaming.policy import Eagerness
 
 VAD_RULE, BEST_RULE = "vad_half_second", "best_rule"
 _GRACE_S, _TURN_WAIT_S = 1.0, 3.6

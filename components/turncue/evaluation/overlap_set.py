@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from turncue.audio import effects
 from turncue.audio.spans import levels_db
-from turncue.clock import SAMPLE_RATE, Samples, Span, to_samples
+from turncue.core.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus.pools import Surroundings, talk_pools
 from turncue.corpus.schema import Label, Row
 from turncue.evaluation.scenarios import Case

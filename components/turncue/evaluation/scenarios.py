@@ -12,10 +12,10 @@ from pydantic import BaseModel, NonNegativeFloat, TypeAdapter, ValidationError
 from turncue.audio.channels import ChannelSurvey
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.audio.pcm import to_float
-from turncue.clock import SAMPLE_RATE, Samples, Span
-from turncue.corpus.ingest import BadRow
+from turncue.core.clock import SAMPLE_RATE, Samples, Span
+from turncue.core.errors import TurncueError, describe
+from turncue.corpus.notices import BadRow
 from turncue.corpus.schema import MAX_CLIP_S
-from turncue.errors import TurncueError, describe
 
 AUDIO, METADATA = "input.wav", "metadata.json"
 # The folder of each kind of case. The last two are ours.

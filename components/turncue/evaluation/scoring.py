@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from turncue.corpus.ingest import ingest
-from turncue.corpus.labelling import LabelConfig, label
+from turncue.core.errors import TurncueError
+from turncue.corpus.labelling.rows import LabelConfig, label
 from turncue.corpus.notices import Notice, Tell
+from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.readers.sides import with_user_channels
+from turncue.corpus.readers.sources import find_batches
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row
-from turncue.corpus.sides import with_user_channels
-from turncue.corpus.sources import find_batches
-from turncue.errors import TurncueError
-from turncue.evaluation.peer import Peer
-from turncue.evaluation.report import MODEL
+from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
+from turncue.evaluation.reports.report import MODEL
 from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
 
@@ -47,8 +47,12 @@ def labelled_rows(
         on_bad_row(Notice("data", f"{count} {what}"))
 
 
-def traces_beside_peer(rows: Iterable[Row], detector: Detector, with_peer: bool) -> list[Trace]:
-    """The peer is run only if Pipecat is installed."""
-    if not (traces := list(trace(rows, {MODEL: detector}, Peer() if with_peer and find_spec("pipecat") else None))):
+def traces_beside_baseline(rows: Iterable[Row], detector: Detector, with_baseline: bool) -> list[Trace]:
+    """The baseline is run only if Pipecat is installed."""
+    if not (
+        traces := list(
+            trace(rows, {MODEL: detector}, SileroSmartTurn() if with_baseline and find_spec("pipecat") else None)
+        )
+    ):
         raise TurncueError("the data has no rows to score")
     return traces

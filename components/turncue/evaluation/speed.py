@@ -10,10 +10,10 @@ import soundfile
 
 from turncue.audio.effects import at_level, coloured_noise
 from turncue.audio.pcm import to_int16
-from turncue.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, to_samples
+from turncue.core.clock import SAMPLE_RATE, STEP_SAMPLES, Samples, to_samples
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import read_rows
-from turncue.evaluation.peer import Peer
+from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.streaming.detector import Detector
 from turncue.streaming.recordings import detect_file
 
@@ -27,7 +27,7 @@ _FILE_S = 3600
 def call_like_audio(seconds: float) -> Samples:
     """Half speech, over a little noise, with the 15 pauses a minute that one side of Switchboard's calls would have.
 
-    The peer's cost is mostly by the pause, so phrases of the sample corpus are run together to that rate.
+    The baseline's cost is mostly by the pause, so phrases of the sample corpus are run together to that rate.
     """
     phrases = (
         samples[to_samples(start) : to_samples(end)]
@@ -60,13 +60,13 @@ def _file_cpu_s(detector: Detector, audio: Samples) -> float:
 
 
 def measure(detector: Detector, seconds: float) -> dict[str, dict[str, float]]:
-    """For each measure, turncue's milliseconds, the peer's, and their ratio. Rounds alternate; medians are kept."""
-    # The peer is spared Pipecat's loudness meter, which our copy of it would make look slower than it is.
-    audio, peer, event_waits = call_like_audio(seconds), Peer(with_volume=False), []
+    """For each measure, turncue's milliseconds, the baseline's, and their ratio. Rounds alternate; medians are kept."""
+    # The baseline is spared Pipecat's loudness meter, which our copy of it would make look slower than it is.
+    audio, baseline, event_waits = call_like_audio(seconds), SileroSmartTurn(with_volume=False), []
     chunks, steps = audio.reshape(-1, _SMALL_CHUNK), audio.reshape(-1, STEP_SAMPLES)
 
-    def peer_stream() -> None:
-        stream = peer.stream()
+    def baseline_stream() -> None:
+        stream = baseline.stream()
         for chunk in chunks:
             stream.push(chunk)
 
@@ -83,21 +83,21 @@ def measure(detector: Detector, seconds: float) -> dict[str, dict[str, float]]:
         for step in range(len(steps) // 8):
             detector.push_many(streams, list(steps[(starts + step) % len(steps)]))
 
-    works = (peer_stream, one_stream, many_streams, lambda: peer.smart_turn(audio))
+    works = (baseline_stream, one_stream, many_streams, lambda: baseline.smart_turn(audio))
     rounds = [[_cpu_s(work) for work in works] for _ in range(_ROUNDS)]
-    peer_s, one_s, many_s, smart_turn_s = map(median, zip(*rounds, strict=True))
+    baseline_s, one_s, many_s, smart_turn_s = map(median, zip(*rounds, strict=True))
     heard_s = len(audio) / SAMPLE_RATE
     many_heard_s = STREAMS * (len(steps) // 8) * STEP_SAMPLES / SAMPLE_RATE
     pairs = {
-        f"CPU per audio second, {STREAMS} streams": (many_s / many_heard_s, peer_s / heard_s),
-        "CPU per audio second, one stream in 20 ms chunks": (one_s / heard_s, peer_s / heard_s),
-        "CPU per audio second, an hour's file": (_file_cpu_s(detector, audio) / _FILE_S, peer_s / heard_s),
+        f"CPU per audio second, {STREAMS} streams": (many_s / many_heard_s, baseline_s / heard_s),
+        "CPU per audio second, one stream in 20 ms chunks": (one_s / heard_s, baseline_s / heard_s),
+        "CPU per audio second, an hour's file": (_file_cpu_s(detector, audio) / _FILE_S, baseline_s / heard_s),
         "Deciding chunk to event, p99, against one Smart Turn call": (
             float(np.percentile(event_waits, 99)),
             smart_turn_s,
         ),
     }
     return {
-        name: {"turncue_ms": 1000 * ours, "peer_ms": 1000 * theirs, "ratio": ours / theirs}
+        name: {"turncue_ms": 1000 * ours, "baseline_ms": 1000 * theirs, "ratio": ours / theirs}
         for name, (ours, theirs) in pairs.items()
     }

@@ -14,9 +14,11 @@ from turncue.evaluation.traces import Clip, Trace
 def write_traces(traces: Iterable[Trace], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for trace in traces:
-            beliefs = {model: steps.astype(float).round(5).tolist() for model, steps in trace.beliefs.items()}
-            peer = [*trace.peer_scores.items()], trace.peer_endings
-            print(json.dumps([asdict(trace.clip), beliefs, *peer, trace.stops_the_agent]), file=file)
+            probabilities = {
+                model: steps.astype(float).round(5).tolist() for model, steps in trace.probabilities.items()
+            }
+            baseline = [*trace.baseline_scores.items()], trace.baseline_endings
+            print(json.dumps([asdict(trace.clip), probabilities, *baseline, trace.stops_the_agent]), file=file)
 
 
 def read_traces(path: Path) -> list[Trace]:
@@ -24,10 +26,10 @@ def read_traces(path: Path) -> list[Trace]:
         return [
             Trace(
                 Clip(**clip | {"label": Label(clip["label"]), "spans": list(map(tuple, clip["spans"]))}),
-                {model: np.array(steps, np.float32) for model, steps in beliefs.items()},
+                {model: np.array(steps, np.float32) for model, steps in probabilities.items()},
                 dict(scores),
                 endings and list(map(tuple, endings)),
                 stops,
             )
-            for clip, beliefs, scores, endings, stops in map(json.loads, file)
+            for clip, probabilities, scores, endings, stops in map(json.loads, file)
         ]

@@ -10,15 +10,15 @@ import numpy as np
 
 from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, within
-from turncue.clock import SAMPLE_RATE, Samples, Span, step_ends, to_samples
+from turncue.bundle.policy import Policy
+from turncue.core.clock import SAMPLE_RATE, Samples, Span, step_ends, to_samples
 from turncue.corpus.schema import Label, Row
 from turncue.streaming.detector import Detector
-from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.policy import Policy
 
 if TYPE_CHECKING:
-    from turncue.evaluation.peer import Peer
+    from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 
 TRAILING_S = 3.6  # past every timeout that is scored
 _SHORT_ANSWER_S = 1.0
@@ -93,26 +93,26 @@ class Clip:
 @dataclass(frozen=True)
 class Trace:
     clip: Clip
-    beliefs: dict[str, np.ndarray]  # by model: (steps, beliefs)
-    peer_scores: dict[float, float] = field(default_factory=dict)  # by the time at which the pause starts
-    peer_endings: list[Ending] | None = None
+    probabilities: dict[str, np.ndarray]  # by model: (steps, beliefs)
+    baseline_scores: dict[float, float] = field(default_factory=dict)  # by the time at which the pause starts
+    baseline_endings: list[Ending] | None = None
     stops_the_agent: dict[str, bool] = field(default_factory=dict)  # by model, when the clip is played over it
 
     def p_end_at(self, model: str, times: np.ndarray) -> np.ndarray:
         """From the last step that had been heard whole."""
-        p_end = self.beliefs[model][:, Beliefs._fields.index("p_end")]
+        p_end = self.probabilities[model][:, FrameProbabilities._fields.index("p_end")]
         return np.append(0, p_end)[np.searchsorted(step_ends(len(p_end)), times + 1e-9)]
 
     def validity(self, model: str) -> float:
         """The most that it was believed to be a turn, from its start until just after its end."""
-        p_accept = self.beliefs[model][:, Beliefs._fields.index("p_accept")]
+        p_accept = self.probabilities[model][:, FrameProbabilities._fields.index("p_accept")]
         return float(p_accept[within(step_ends(len(p_accept)), [(self.clip.spans[0][0], self.clip.end + 0.5)])].max())
 
     def events(self, model: str, policy: Policy) -> list[Event]:
         """With the agent silent the probes do not depend on the policy, so any policy can be replayed."""
-        machine, beliefs = TurnMachine(policy), self.beliefs[model]
-        times = step_ends(len(beliefs)).tolist()
-        steps = zip(times, map(Beliefs._make, beliefs.tolist()), strict=True)
+        machine, probabilities = TurnMachine(policy), self.probabilities[model]
+        times = step_ends(len(probabilities)).tolist()
+        steps = zip(times, map(FrameProbabilities._make, probabilities.tolist()), strict=True)
         return [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])
 
     def endings(self, model: str, policy: Policy) -> list[Ending]:
@@ -127,22 +127,26 @@ def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
 
 
 def trace(
-    rows: Iterable[Row], detectors: dict[str, Detector], peer: "Peer | None" = None, *, over_the_agent: bool = False
+    rows: Iterable[Row],
+    detectors: dict[str, Detector],
+    baseline: "SileroSmartTurn | None" = None,
+    *,
+    over_the_agent: bool = False,
 ) -> Iterator[Trace]:
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
         recorded = [row.samples() for row in batch]
         clips = list(map(Clip.of, batch, recorded))
         audio = list(map(with_room_tone, clips, recorded))
-        heard = {name: _beliefs(detector, audio) for name, detector in detectors.items()}
+        heard = {name: _probabilities(detector, audio) for name, detector in detectors.items()}
         stops = {name: _stops(detector, clips, audio) for name, detector in detectors.items() if over_the_agent}
         for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):
-            beliefs = {name: all_beliefs[index] for name, all_beliefs in heard.items()}
-            scores, endings = _ask_peer(peer, clip, samples) if peer else ({}, None)
-            yield Trace(clip, beliefs, scores, endings, {name: each[index] for name, each in stops.items()})
+            probabilities = {name: of_each_clip[index] for name, of_each_clip in heard.items()}
+            scores, endings = _ask_baseline(baseline, clip, samples) if baseline else ({}, None)
+            yield Trace(clip, probabilities, scores, endings, {name: each[index] for name, each in stops.items()})
 
 
-def _beliefs(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
+def _probabilities(detector: Detector, audio: Sequence[Samples]) -> list[np.ndarray]:
     # Longest first, so that the streams still running stay in neighbouring slots.
     order = np.argsort([-len(samples) for samples in audio], kind="stable")
     streams = [detector.stream(frames=True) for _ in audio]
@@ -165,11 +169,11 @@ def _stops(detector: Detector, clips: Sequence[Clip], audio: Sequence[Samples]) 
     return [any(event.type == "interrupt" for event in events) for events in outputs]
 
 
-def _ask_peer(peer: "Peer", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
-    from turncue.smart_turn import SCORE_POINT_S
+def _ask_baseline(baseline: "SileroSmartTurn", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
+    from turncue.pretrained.smart_turn import SCORE_POINT_S
 
     pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9]
     if clip.spans:
         pauses.append(clip.end)
-    scores = {start: peer.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
-    return scores, peer.stream().push(samples)
+    scores = {start: baseline.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
+    return scores, baseline.stream().push(samples)

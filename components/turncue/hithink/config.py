@@ -4,9 +4,9 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from turncue.config import Config
-from turncue.judge.config import JudgeConfig
-from turncue.streaming.policy import Probability
+from turncue.bundle.policy import Probability
+from turncue.core.config import Config
+from turncue.llm.config import JudgeConfig
 from turncue.training.config import Schedule
 
 CHUNK_STEPS = 3  # 240 ms
@@ -33,7 +33,7 @@ class SampleConfig(Config):
     max_alike: PositiveInt = Field(200, description="Samples that share a transcript, a label and a playback state.")
 
 
-class Hearing(Config):
+class DetectionConfig(Config):
     """What training and detection must agree on, and how labels become events."""
 
     language: str = Field("en", description="The model's prompt names it.")
@@ -45,7 +45,7 @@ class Hearing(Config):
 class AudioModelConfig(Config):
     name: str = Field("openai/whisper-tiny", description="A Whisper or Qwen3-ASR model, by name or folder.")
     lora_rank: PositiveInt = 32
-    hearing: Hearing = Hearing()
+    hearing: DetectionConfig = DetectionConfig()
 
 
 class LabelSchedule(Schedule):

@@ -8,21 +8,20 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from turncue.bundle import HiThinkManifest, Manifest, read_as, resolve
-from turncue.clock import STEP_S, Samples
-from turncue.device import DeviceName, choose_here
-from turncue.errors import ModelFailure
-from turncue.hithink.config import CHUNK_STEPS
+from turncue.bundle import DetectorManifest
+from turncue.core.clock import STEP_S, Samples
+from turncue.core.device import DeviceName, choose_here
+from turncue.core.errors import ModelFailure
+from turncue.core.runtime import fork_safe_lock
+from turncue.hithink.config import CHUNK_STEPS, DetectionConfig
 from turncue.hithink.networks import load_network
 from turncue.hithink.samples import LEAD_S
-from turncue.runtime import fork_safe_lock
 from turncue.streaming.detector import Detector
-from turncue.streaming.engine import OnnxEngine
-from turncue.streaming.events import Beliefs
+from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.stream import Stream
 
 _LEAD_STEPS = round(LEAD_S / STEP_S) + 1  # the step that opens a turn holds its first speech
-_UNJUDGED = Beliefs(p_speech=0, p_end=0, p_accept=0, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
+_UNJUDGED = FrameProbabilities(p_speech=0, p_end=0, p_accept=0, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
 
 
 @dataclass
@@ -32,30 +31,29 @@ class _Heard:
     steps: deque[Samples] = field(default_factory=deque)
     earlier: str = ""  # what was said before those steps, in a long turn
     tokens: list[int] = field(default_factory=list)
-    beliefs: Beliefs = _UNJUDGED
+    probabilities: FrameProbabilities = _UNJUDGED
 
 
 class TranscribingDetector(Detector):
     """The bundled model supplies voice activity, so that the large one runs only during turns, every 240 ms."""
 
-    def __init__(self, folder: Path, manifest: HiThinkManifest, device: DeviceName) -> None:
-        voice = read_as(Manifest, bundled := resolve(None))
-        super().__init__(OnnxEngine(bundled, voice, 1), voice)
-        self.manifest, self._reach_steps, self._hearing, chosen = manifest, None, manifest.hearing, choose_here(device)
-        self._network = load_network(str(folder), manifest.hearing, chosen.dtype("auto")).to(chosen.open()).eval()
+    def __init__(self, folder: Path, manifest: DetectorManifest, hearing: DetectionConfig, device: DeviceName) -> None:
+        super().__init__(Detector.load().engine, manifest, reach_steps=None)
+        self._hearing, chosen = hearing, choose_here(device)
+        self._network = load_network(str(folder), hearing, chosen.dtype("auto")).to(chosen.open()).eval()
         self._heard: WeakKeyDictionary[Stream, _Heard] = WeakKeyDictionary()
         self._judging = fork_safe_lock()
 
     def _step(self, streams: Sequence[Stream]) -> np.ndarray:
         slots, audio = np.array([stream.slot for stream in streams]), self._next_audio(streams)
-        voices = map(Beliefs._make, self._run(slots, audio, self._probes[np.zeros_like(slots)]).tolist())
+        voices = map(FrameProbabilities._make, self._run(slots, audio, self._probes[np.zeros_like(slots)]).tolist())
         with self._judging:
             judged = [self._hear(*each) for each in zip(streams, audio, strict=True)]
         return np.array(
             [b._replace(p_speech=v.p_speech, loudness=v.loudness) for b, v in zip(judged, voices, strict=True)]
         )
 
-    def _hear(self, stream: Stream, step: Samples) -> Beliefs:
+    def _hear(self, stream: Stream, step: Samples) -> FrameProbabilities:
         heard = self._heard.get(stream) or _Heard()
         if not stream.machine.in_turn:
             self._heard[stream] = _Heard(deque([*heard.steps, step][-_LEAD_STEPS:]))
@@ -67,16 +65,14 @@ class TranscribingDetector(Detector):
         heard.steps.append(step)
         if len(heard.steps) % CHUNK_STEPS == 0:
             try:
-                heard.tokens, labels = self._network.judge(
-                    np.concatenate(heard.steps), stream.contests_floor, heard.tokens
-                )
+                heard.tokens, labels = self._network.judge(np.concatenate(heard.steps), stream.in_overlap, heard.tokens)
             except RuntimeError as error:
                 raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
-            heard.beliefs = self._beliefs(labels.tolist(), stream.contests_floor)
+            heard.probabilities = self._probabilities(labels.tolist(), stream.in_overlap)
             stream.machine.transcript = f"{heard.earlier} {self._network.text(heard.tokens)}".strip()
-        return heard.beliefs
+        return heard.probabilities
 
-    def _beliefs(self, labels: list[float], speaking: bool) -> Beliefs:
+    def _probabilities(self, labels: list[float], speaking: bool) -> FrameProbabilities:
         noise, _, complete, response, backchannel, interruption = labels
         if not speaking:
             return _UNJUDGED._replace(p_end=noise + complete + response + backchannel, p_accept=1 - noise)

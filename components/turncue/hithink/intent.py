@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from turncue.corpus.labelling import BY_DEFAULT
+from turncue.core.clauses import CJK
+from turncue.corpus.labelling.rows import BY_DEFAULT
 from turncue.corpus.schema import Label, Row, Word
 from turncue.hithink import questions
 from turncue.hithink.config import IntentConfig
-from turncue.judge.asking import open_judge, remembered
-from turncue.tape.clauses import CJK
+from turncue.llm.judge import open_judge, remembered
 
 _PHRASE_WORDS, _PHRASE_PAUSE_S = (2, 4), 0.2
 _OPENS_A_PHRASE = re.compile(
@@ -74,7 +74,7 @@ class IntentLabeller:
         config = self._config
 
         def score(missing: list[str]) -> Iterator[str]:
-            from turncue.judge.local import chat_model
+            from turncue.llm.local import chat_model
 
             return map(str, chat_model(config.scorer).completeness(missing))
 

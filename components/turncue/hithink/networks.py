@@ -13,12 +13,12 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoProcessor, Qwen3ASRForConditionalGeneration, WhisperForConditionalGeneration
 
-from turncue.clock import SAMPLE_RATE, Samples
-from turncue.errors import TurncueError
-from turncue.hithink.config import Hearing
+from turncue.core.clock import SAMPLE_RATE, Samples
+from turncue.core.errors import TurncueError
+from turncue.hithink.config import DetectionConfig
 from turncue.hithink.samples import LABELS
-from turncue.model.from_whisper import whisper_frames
-from turncue.model.pretrained import config_of
+from turncue.pretrained.loading import config_of
+from turncue.pretrained.whisper import whisper_frames
 from turncue.training.objective import Batch, Example, collate
 
 _TOKENS_PER_S = 12  # faster than anyone talks
@@ -29,7 +29,7 @@ class Network(nn.Module, ABC):
     MODEL: Any
     LORA_TARGETS: str
 
-    def __init__(self, name: str, hearing: Hearing, dtype: Any = "auto") -> None:
+    def __init__(self, name: str, hearing: DetectionConfig, dtype: Any = "auto") -> None:
         super().__init__()
         self.model, self.processor = self.MODEL.from_pretrained(name, dtype=dtype), AutoProcessor.from_pretrained(name)
         self.hearing, self.end = hearing, self.processor.tokenizer.eos_token_id
@@ -163,5 +163,5 @@ def family_of(name: str) -> type[Network]:
     return family
 
 
-def load_network(name: str, hearing: Hearing, dtype: Any = "auto") -> Network:
+def load_network(name: str, hearing: DetectionConfig, dtype: Any = "auto") -> Network:
     return family_of(name)(name, hearing, dtype)

@@ -11,15 +11,15 @@ from numpy.random import Generator
 from torch import Tensor, nn
 
 from turncue.audio.effects import at_level
-from turncue.clock import to_samples
+from turncue.core.clock import to_samples
+from turncue.core.errors import TurncueError
+from turncue.corpus.line import LineConfig, on_the_line
+from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label, Row, arrow_schema
-from turncue.errors import TurncueError
 from turncue.hithink.config import AudioModelConfig, LabelSchedule
 from turncue.hithink.networks import Network, load_network
 from turncue.hithink.samples import LABELS
 from turncue.training.objective import Batch, Example, Examples, Objective, Setup
-from turncue.training.scene_config import SceneConfig
-from turncue.training.scenes import Surroundings, on_the_line
 
 _MAX_TRANSCRIPT_TOKENS = 400
 
@@ -51,7 +51,7 @@ class LabelledAudio(Examples):
         network, row = self._network, Row.model_validate(self._table.slice(self._places[index], 1).to_pylist()[0])
         samples = row.samples()
         if rng.random() < self._noisy_share:
-            samples = on_the_line(at_level(samples, 0), Surroundings([], []), SceneConfig(), rng)
+            samples = on_the_line(at_level(samples, 0), Surroundings([], []), LineConfig(), rng)
         example = network.inputs(samples[: to_samples(network.hearing.max_audio_s)], bool(row.playback))
         written = [*network.tokens(as_written(row.text))[:_MAX_TRANSCRIPT_TOKENS], network.end]
         label = network.labels[LABELS.index(Label(str(row.label)))]

@@ -1,6 +1,6 @@
 """What the judge is asked about a transcript."""
 
-from turncue.judge.asking import Question
+from turncue.llm.judge import Question
 
 REQUEST, STATEMENT, FEEDBACK = "request", "statement", "feedback"
 FINISHED = "finished"

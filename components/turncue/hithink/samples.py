@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from turncue.audio.effects import with_silence_until
-from turncue.clock import SAMPLE_RATE, STEP_S, to_samples
+from turncue.core.clock import SAMPLE_RATE, STEP_S, to_samples
 from turncue.corpus.schema import Label, Row, flac_audio, intervals
 from turncue.corpus.splits import lot_of
 from turncue.hithink.config import CHUNK_STEPS, SampleConfig

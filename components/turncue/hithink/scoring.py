@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from turncue.corpus.schema import Row
-from turncue.evaluation.word_errors import word_error_rate
+from turncue.evaluation.metrics.word_errors import word_error_rate
 from turncue.hithink.networks import Network
 from turncue.hithink.samples import LABELS
 

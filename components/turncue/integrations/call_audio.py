@@ -7,14 +7,14 @@ from functools import partial
 
 import numpy as np
 
+from turncue.bundle.policy import Eagerness
 from turncue.client import Client
-from turncue.clock import STEP_S
-from turncue.errors import TurncueError
-from turncue.live.controls import checked_eagerness
-from turncue.live.stream import AsyncStream
+from turncue.core.clock import STEP_S
+from turncue.core.errors import TurncueError
+from turncue.streaming.aio.controls import checked_eagerness
+from turncue.streaming.aio.stream import AsyncStream
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import CLOSERS, Event
-from turncue.streaming.policy import Eagerness
 
 _PATIENCE_S = 1.5  # a caller is waiting
 _MUTED_AFTER_S = 0.5

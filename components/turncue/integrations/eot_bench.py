@@ -11,7 +11,7 @@ import soxr
 
 from turncue.audio.files import mono, read_recording
 from turncue.audio.pcm import to_float
-from turncue.clock import SAMPLE_RATE, Samples
+from turncue.core.clock import SAMPLE_RATE, Samples
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import Frame
 

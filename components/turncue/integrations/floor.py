@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
+from turncue.bundle.policy import Eagerness
 from turncue.integrations.call_audio import CallAudio, Source
 from turncue.streaming.events import Event
-from turncue.streaming.policy import Eagerness
 
 _REVIEW_S = 0.05
 _END_SLACK_S = 0.15  # a transcript may be final a little before the detector's end of speech

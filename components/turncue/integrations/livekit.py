@@ -12,10 +12,10 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import Agent, AgentStateChangedEvent, LanguageCode, ModelSettings, stt
 
-from turncue.errors import TurncueError
+from turncue.bundle.policy import Eagerness
+from turncue.core.errors import TurncueError
 from turncue.integrations.call_audio import Source
 from turncue.integrations.floor import Floor, Move, Transcript
-from turncue.streaming.policy import Eagerness
 
 _Kind = stt.SpeechEventType
 _TRANSCRIPTS = (_Kind.INTERIM_TRANSCRIPT, _Kind.PREFLIGHT_TRANSCRIPT, _Kind.FINAL_TRANSCRIPT)

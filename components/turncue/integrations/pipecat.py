@@ -8,10 +8,10 @@ from pipecat.turns.user_start import BaseUserTurnStartStrategy
 from pipecat.turns.user_stop import BaseUserTurnStopStrategy
 from pipecat.turns.user_turn_strategies import UserTurnStrategies
 
+from turncue.bundle.policy import Eagerness
 from turncue.integrations.call_audio import CallAudio, Source
 from turncue.integrations.floor import Floor, Move, Transcript
 from turncue.streaming.events import CLOSERS, Event
-from turncue.streaming.policy import Eagerness
 
 
 def turn_strategies(

@@ -11,11 +11,11 @@ import numpy as np
 from twilio.request_validator import RequestValidator
 
 from turncue.audio.pcm import decode_chunk, to_mulaw
-from turncue.clock import Samples
-from turncue.errors import TurncueError
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import Samples
+from turncue.core.errors import TurncueError
 from turncue.integrations.call_audio import CallAudio, Source
 from turncue.streaming.events import Event
-from turncue.streaming.policy import Eagerness
 
 SAMPLE_RATE = 8000
 

@@ -3,23 +3,9 @@
 import math
 from typing import NamedTuple
 
-from pydantic import Field
-
-from turncue.clock import STEP_S
-from turncue.config import Config
-from turncue.streaming.events import Beliefs
-
-
-class BargeInConfig(Config):
-    """Bundles of format 1 hold none of these and rely on the defaults, so a model is retuned in its bundle only."""
-
-    usual_level_db: float = Field(-23, description="Stands for the user's level until they have had a turn.")
-    faint_below_db: float = Field(8, description="Talk this far below the user's level is faint.")
-    faint_trust: float = Field(0.65, description="Scales `p_interrupt` for faint talk.")
-    faint_not_addressed: float = Field(0.15, description="Faint talk is the user's if `p_not_addressed` stays below.")
-    far_field: float = Field(0.5, gt=0, description="Above this `p_not_addressed`, a step is others' talk or echo.")
-    smoothing: float = Field(0.1, gt=0, le=1, description="The newest step's share in a running mean.")
-    echo_tail_s: float = Field(0.56, ge=0, description="How long the agent's echo may outlast its playback.")
+from turncue.bundle.policy import BargeInConfig
+from turncue.core.clock import STEP_S
+from turncue.streaming.events import FrameProbabilities
 
 
 class Talker(NamedTuple):
@@ -35,7 +21,7 @@ def power_of(level_db: float) -> float:
     return 10 ** (level_db / 10)
 
 
-def after_speech(config: BargeInConfig, talker: Talker, step: Beliefs) -> Talker:
+def after_speech(config: BargeInConfig, talker: Talker, step: FrameProbabilities) -> Talker:
     share = config.smoothing if talker.power else 1
     return Talker(
         power=talker.power + share * (power_of(step.loudness) - talker.power),
@@ -45,12 +31,12 @@ def after_speech(config: BargeInConfig, talker: Talker, step: Beliefs) -> Talker
     )
 
 
-def is_far_field(config: BargeInConfig, step: Beliefs) -> bool:
+def is_far_field(config: BargeInConfig, step: FrameProbabilities) -> bool:
     return step.p_not_addressed > config.far_field
 
 
 def after_overlap(
-    config: BargeInConfig, talker: Talker, step: Beliefs, *, time: float, speaking: bool, user_power: float
+    config: BargeInConfig, talker: Talker, step: FrameProbabilities, *, time: float, speaking: bool, user_power: float
 ) -> tuple[Talker, float]:
     """Takes in one step during playback. Also returns how far to believe that it asks for the floor."""
     is_faint = talker.power < user_power * power_of(-config.faint_below_db)

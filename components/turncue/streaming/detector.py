@@ -11,16 +11,16 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.pcm import Chunk, Encoding
 from turncue.audio.resample import StepResampler
-from turncue.bundle import STEP, DetectorManifest, HiThinkManifest, Manifest, Ref, read_as, resolve
-from turncue.clock import SAMPLE_RATE, STEP_SAMPLES
-from turncue.device import DeviceName
-from turncue.errors import ModelFailure, TurncueError
-from turncue.runtime import fork_safe_lock, require_extra
-from turncue.states import QUESTIONS, State, probe
-from turncue.streaming.engine import Engine, OnnxEngine
-from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.bundle import DetectorManifest, Ref, read_as, resolve
+from turncue.bundle.policy import Eagerness, Policy
+from turncue.core.clock import SAMPLE_RATE, STEP_SAMPLES
+from turncue.core.device import DeviceName
+from turncue.core.errors import ModelFailure, TurncueError
+from turncue.core.runtime import fork_safe_lock
+from turncue.core.states import QUESTIONS, State, probe
+from turncue.streaming.engine import Engine
+from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.lanes import Lanes
-from turncue.streaming.policy import Eagerness, Policy
 from turncue.streaming.stream import Stream, check_options
 
 # Each belief is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
@@ -33,22 +33,24 @@ _ANSWERS = {
     "p_not_addressed": (State.SUBMIT, State.REJECT_UNADDRESSED),
 }
 _SILENT = 1e-10
-_P_END, _P_BACKCHANNEL = map(Beliefs._fields.index, ("p_end", "p_backchannel"))
+_P_END, _P_BACKCHANNEL = map(FrameProbabilities._fields.index, ("p_end", "p_backchannel"))
 
 
 class Detector:
     """One copy of a model, shared by any number of streams and threads."""
 
-    def __init__(self, engine: Engine, manifest: Manifest) -> None:
-        self._engine = engine
-        self.manifest: DetectorManifest = manifest
+    def __init__(self, engine: Engine, manifest: DetectorManifest, reach_steps: int | None) -> None:
+        """`reach_steps` is how far back the network can hear, if that is bounded."""
+        self.engine, self.manifest, self._reach_steps = engine, manifest, reach_steps
         self._probes = np.array(
             [[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64
         )
         self._answers = np.array(
-            [probe(asked) * len(State) + answer for asked, answer in map(_ANSWERS.__getitem__, Beliefs._fields[:-1])]
+            [
+                probe(asked) * len(State) + answer
+                for asked, answer in map(_ANSWERS.__getitem__, FrameProbabilities._fields[:-1])
+            ]
         )
-        self._reach_steps: int | None = manifest.architecture.reach_steps
         self._lock = fork_safe_lock()
         self._released: deque[int] = deque()
 
@@ -56,18 +58,7 @@ class Detector:
     def load(cls, ref: Ref = None, *, threads: int = 1, device: DeviceName | None = None) -> "Detector":
         """`ref` is a bundle folder, an s3:// URI or an MLflow URI. Naming a `device` runs the model in torch."""
         folder = resolve(ref)
-        if isinstance(manifest := read_as(DetectorManifest, folder), HiThinkManifest):
-            require_extra("train", "a HiThink model")
-            from turncue.hithink.detector import TranscribingDetector
-
-            return TranscribingDetector(folder, manifest, device or "auto")
-        assert isinstance(manifest, Manifest)
-        if device is None and STEP in manifest.files:
-            return cls(OnnxEngine(folder, manifest, threads), manifest)
-        require_extra("train", "running a model in torch")
-        from turncue.streaming.torch_engine import TorchEngine
-
-        return cls(TorchEngine(folder, manifest, device or "auto"), manifest)
+        return read_as(DetectorManifest, folder).load_detector(folder, threads, device)
 
     def stream(
         self,
@@ -112,23 +103,23 @@ class Detector:
         while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
             # While the agent speaks, each step's probes depend on the last decision, so no step can run early.
             if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback:
-                lanes = Lanes.plan(waiting[0].waiting_steps, self._reach_steps, self._engine.batch_size)
+                lanes = Lanes.plan(waiting[0].waiting_steps, self._reach_steps, self.engine.batch_size)
                 if len(lanes.starts) > 1:
-                    beliefs = map(Beliefs._make, self._run_lanes(waiting[0], lanes).tolist())
-                    events[waiting[0]] += chain.from_iterable(map(waiting[0].decide, beliefs))
+                    probabilities = map(FrameProbabilities._make, self._run_lanes(waiting[0], lanes).tolist())
+                    events[waiting[0]] += chain.from_iterable(map(waiting[0].decide, probabilities))
                     break
             max_steps -= 1
-            for first in range(0, len(waiting), self._engine.batch_size):
-                batch = waiting[first : first + self._engine.batch_size]
+            for first in range(0, len(waiting), self.engine.batch_size):
+                batch = waiting[first : first + self.engine.batch_size]
                 for stream, step in zip(batch, self._step(batch).tolist(), strict=True):
-                    events[stream] += stream.decide(Beliefs._make(step))
+                    events[stream] += stream.decide(FrameProbabilities._make(step))
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
         """A slot, and what gives it back."""
         with self._lock:
             self._reclaim()
-            slot = self._engine.slots.acquire()
+            slot = self.engine.slots.acquire()
         return slot, partial(self._give_back, slot)
 
     def _give_back(self, slot: int) -> None:
@@ -142,15 +133,15 @@ class Detector:
 
     def _reclaim(self) -> None:
         while self._released:
-            self._engine.slots.release(self._released.pop())
+            self.engine.slots.release(self._released.pop())
 
     @property
     def open_streams(self) -> int:
-        return self._engine.slots.in_use - len(self._released)
+        return self.engine.slots.in_use - len(self._released)
 
     def _step(self, streams: Sequence[Stream]) -> np.ndarray:
-        slots, contested = np.array([(stream.slot, stream.contests_floor) for stream in streams]).T
-        return self._run(slots, self._next_audio(streams), self._probes[contested])
+        slots, in_overlap = np.array([(stream.slot, stream.in_overlap) for stream in streams]).T
+        return self._run(slots, self._next_audio(streams), self._probes[in_overlap])
 
     def _next_audio(self, streams: Sequence[Stream]) -> np.ndarray:
         by_rate: dict[StepResampler, list[int]] = {}
@@ -164,7 +155,7 @@ class Detector:
     def _run_lanes(self, stream: Stream, lanes: Lanes) -> np.ndarray:
         """The beliefs of every step that one stream has waiting."""
         heard = stream.take(stream.waiting_steps)
-        resampler, state, starts = stream.resampler, self._engine.slots, np.array(lanes.starts)
+        resampler, state, starts = stream.resampler, self.engine.slots, np.array(lanes.starts)
         steps = sliding_window_view(heard, resampler.history + resampler.step_samples)[:: resampler.step_samples]
         with ExitStack() as borrowed:
             taken = [self.take_slot() for _ in starts]
@@ -174,30 +165,30 @@ class Detector:
             with self._lock:
                 state.positions[slots] = state.positions[stream.slot] + starts
                 state.copy(stream.slot, slots[0])
-            beliefs = np.empty((len(steps), len(Beliefs._fields)), np.float32)
+            probabilities = np.empty((len(steps), len(FrameProbabilities._fields)), np.float32)
             # Where lanes overlap, the one that is still warming up comes first and is overwritten.
             for step in range(lanes.length):
-                beliefs[starts + step] = self._run(slots, resampler(steps[starts + step]), probes)
+                probabilities[starts + step] = self._run(slots, resampler(steps[starts + step]), probes)
             with self._lock:
                 state.copy(slots[-1], stream.slot)
-        return beliefs
+        return probabilities
 
     def _run(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         with self._lock:
             try:
-                probabilities = self._engine.step(slots, audio, probes).reshape(len(slots), -1)
+                answers = self.engine.step(slots, audio, probes).reshape(len(slots), -1)
             except Exception as error:
                 raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
             self._reclaim()
-        if math.isnan(probabilities.sum()):
+        if math.isnan(answers.sum()):
             raise ModelFailure(f"{self.manifest.name}: its probabilities are NaN")
-        beliefs = np.empty((len(slots), len(Beliefs._fields)), np.float32)
-        beliefs[:, :-1] = probabilities.take(self._answers, axis=1)
+        probabilities = np.empty((len(slots), len(FrameProbabilities._fields)), np.float32)
+        probabilities[:, :-1] = answers.take(self._answers, axis=1)
         # Without the mean, which a DC offset would raise.
         power = np.vecdot(audio, audio) / STEP_SAMPLES - np.square(np.add.reduce(audio, 1) / STEP_SAMPLES)
-        beliefs[:, -1] = 10 * np.log10(np.maximum(power, _SILENT))
-        beliefs[:, _P_END] += beliefs[:, _P_BACKCHANNEL]
-        return beliefs
+        probabilities[:, -1] = 10 * np.log10(np.maximum(power, _SILENT))
+        probabilities[:, _P_END] += probabilities[:, _P_BACKCHANNEL]
+        return probabilities
 
 
 _LOADING = fork_safe_lock()

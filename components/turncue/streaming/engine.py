@@ -1,13 +1,14 @@
 """Engines run the streaming step on a batch of slots. This one is the CPU's, on ONNX Runtime."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
-from turncue.bundle import STEP, Manifest
-from turncue.runtime import onnx_session
-from turncue.streaming.slots import Slots, StateSpec
+from turncue.bundle import STEP, StateSpec
+from turncue.core.runtime import onnx_session
+from turncue.streaming.slots import Slots
 
 
 class Engine(Protocol):
@@ -21,11 +22,11 @@ class Engine(Protocol):
 class OnnxEngine:
     batch_size = 64  # larger batches gain nothing
 
-    def __init__(self, folder: Path, manifest: Manifest, threads: int) -> None:
+    def __init__(self, folder: Path, state: Sequence[StateSpec], threads: int) -> None:
         self._session = onnx_session(folder / STEP, threads)
-        self._names = [spec.name for spec in manifest.state]
-        self.slots = Slots(manifest.state, _zeros)
-        self._gathered = {spec.name: _zeros(spec, self.batch_size) for spec in manifest.state}
+        self._names = [spec.name for spec in state]
+        self.slots = Slots(state, _zeros)
+        self._gathered = {spec.name: _zeros(spec, self.batch_size) for spec in state}
 
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         inputs = {"audio": audio, "probes": probes[:, None], "position": self.slots.positions[slots]}

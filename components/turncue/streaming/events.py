@@ -8,7 +8,7 @@ Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_ad
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
 
-class Beliefs(NamedTuple):
+class FrameProbabilities(NamedTuple):
     """What the model makes of the audio so far."""
 
     p_speech: float
@@ -41,16 +41,20 @@ class Event:
 class Frame:
     time: float
     state: str
-    beliefs: Beliefs
+    beliefs: FrameProbabilities
     type: Literal["frame"] = "frame"
 
     def to_dict(self) -> dict[str, Any]:
-        beliefs = {name: round(value, 4) for name, value in self.beliefs._asdict().items()}
-        return {"type": self.type, "time": self.time, "state": self.state, **beliefs}
+        rounded = {name: round(value, 4) for name, value in self.beliefs._asdict().items()}
+        return {"type": self.type, "time": self.time, "state": self.state, **rounded}
 
 
 def from_dict(fields: dict[str, Any]) -> Event | Frame:
     """Fields that a newer server adds are passed over."""
     if fields["type"] == "frame":
-        return Frame(fields["time"], fields["state"], Beliefs._make(map(fields.__getitem__, Beliefs._fields)))
+        return Frame(
+            fields["time"],
+            fields["state"],
+            FrameProbabilities._make(map(fields.__getitem__, FrameProbabilities._fields)),
+        )
     return Event(*map(fields.get, Event.__match_args__))  # type: ignore[arg-type]

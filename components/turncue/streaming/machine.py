@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from turncue.clock import STEP_S
-from turncue.states import State
+from turncue.bundle.policy import Policy
+from turncue.core.clock import STEP_S
+from turncue.core.states import State
 from turncue.streaming import barge_in
 from turncue.streaming.barge_in import Talker
-from turncue.streaming.events import Beliefs, Event, EventType, Reason
-from turncue.streaming.policy import Policy
+from turncue.streaming.events import Event, EventType, FrameProbabilities, Reason
 
 _SLACK_S = 1e-6
 
@@ -29,7 +29,7 @@ class TurnMachine:
         self.policy, self.state = policy, State.START
         self._turn: _Turn | None = None
         self._number = 0
-        self._beliefs = Beliefs(0, 0, 0, 0, 0, 0)
+        self._probabilities = FrameProbabilities(0, 0, 0, 0, 0, 0)
         self._time = 0.0
         self._user_power = barge_in.power_of(policy.barge_in.usual_level_db)
         self.transcript: str | None = None
@@ -38,48 +38,48 @@ class TurnMachine:
     def in_turn(self) -> bool:
         return self._turn is not None
 
-    def contests_floor(self, playback: bool) -> bool:
+    def in_overlap(self, playback: bool) -> bool:
         """Whether speech now would be talking over the agent. This is the playback state that the probes carry."""
         if (turn := self._turn) is None:
             return playback
         return turn.overlapped and not turn.interrupted and (playback or not self._since(turn.talker.echo_until, 0))
 
-    def step(self, time: float, beliefs: Beliefs, playback: bool = False) -> list[Event]:
-        speaking, contested, turn = beliefs.p_speech >= self.policy.speech, self.contests_floor(playback), self._turn
-        self._time, self._beliefs = time, beliefs
+    def step(self, time: float, probabilities: FrameProbabilities, playback: bool = False) -> list[Event]:
+        speaking, in_overlap, turn = probabilities.p_speech >= self.policy.speech, self.in_overlap(playback), self._turn
+        self._time, self._probabilities = time, probabilities
         if turn is None:
             self.state = State.LISTEN if speaking else State.SILENCE
             if not speaking:
                 return []
             self._number += 1
             self._turn = _Turn(round(time - STEP_S, 6), time, overlapped=playback)
-            return [self._event("turn_start", beliefs.p_speech)]
+            return [self._event("turn_start", probabilities.p_speech)]
 
         self.state, events = State.LISTEN, []
         if speaking:
             turn.end, turn.overlapped = time, turn.overlapped or playback
-            turn.talker = barge_in.after_speech(self.policy.barge_in, turn.talker, beliefs)
+            turn.talker = barge_in.after_speech(self.policy.barge_in, turn.talker, probabilities)
             if turn.ending:
                 turn.ending = False
-                events.append(self._event("turn_resumed", beliefs.p_speech))
+                events.append(self._event("turn_resumed", probabilities.p_speech))
         else:
-            turn.validity = max(turn.validity, beliefs.p_accept)
-        if not contested:
+            turn.validity = max(turn.validity, probabilities.p_accept)
+        if not in_overlap:
             return events + self._while_listening(turn, speaking)
         if playback:
             return events + self._during_playback(turn, speaking)
         if not speaking and self._since(turn.talker.echo_until, 0):
-            events.append(self._finish(State.REJECT, "turn_rejected", 1 - beliefs.p_accept, "not_addressed"))
+            events.append(self._finish(State.REJECT, "turn_rejected", 1 - probabilities.p_accept, "not_addressed"))
         return events
 
     def close(self, time: float, playback: bool = False) -> list[Event]:
         self._time = time
         if self._turn is None:
             return []
-        return self._settle_overlap("closed") if self.contests_floor(playback) else [self._submit("closed")]
+        return self._settle_overlap("closed") if self.in_overlap(playback) else [self._submit("closed")]
 
     def _while_listening(self, turn: _Turn, speaking: bool) -> list[Event]:
-        policy, p_end = self.policy, self._beliefs.p_end
+        policy, p_end = self.policy, self._probabilities.p_end
         if not speaking and p_end >= policy.end and self._since(turn.end, policy.min_silence_s):
             return [self._submit("complete")]
         if overdue := self._overdue(turn):
@@ -90,16 +90,16 @@ class TurnMachine:
         return []
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
-        policy, beliefs = self.policy, self._beliefs
+        policy, probabilities = self.policy, self._probabilities
         turn.talker, p_interrupt = barge_in.after_overlap(
-            policy.barge_in, turn.talker, beliefs, time=self._time, speaking=speaking, user_power=self._user_power
+            policy.barge_in, turn.talker, probabilities, time=self._time, speaking=speaking, user_power=self._user_power
         )
         talks_on = speaking and turn.talker.barge_in_s >= policy.insist_s - STEP_S - _SLACK_S
         if p_interrupt >= policy.interrupt or talks_on:
             return [self._interrupt()]
-        if barge_in.is_far_field(policy.barge_in, beliefs):  # an early pause in it may have passed for the user's
-            turn.validity = min(turn.validity, beliefs.p_accept)
-        if beliefs.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
+        if barge_in.is_far_field(policy.barge_in, probabilities):  # an early pause in it may have passed for the user's
+            turn.validity = min(turn.validity, probabilities.p_accept)
+        if probabilities.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
             return self._settle_overlap("complete")
         overdue = self._overdue(turn)
         return self._settle_overlap(overdue) if overdue else []
@@ -115,29 +115,29 @@ class TurnMachine:
     def _interrupt(self) -> Event:
         assert self._turn is not None
         self._turn.interrupted, self.state = True, State.INTERRUPT
-        return self._event("interrupt", self._beliefs.p_interrupt)
+        return self._event("interrupt", self._probabilities.p_interrupt)
 
     def _settle_overlap(self, reason: Reason) -> list[Event]:
         """A turn is over that has not stopped the agent."""
         if not self._is_valid():
             return [self._submit(reason)]
-        if self._beliefs.p_backchannel >= self._beliefs.p_interrupt:
-            return [self._finish(State.BACKCHANNEL, "backchannel", self._beliefs.p_backchannel)]
+        if self._probabilities.p_backchannel >= self._probabilities.p_interrupt:
+            return [self._finish(State.BACKCHANNEL, "backchannel", self._probabilities.p_backchannel)]
         return [self._interrupt(), self._submit(reason)]
 
     def _is_valid(self) -> bool:
         assert self._turn is not None
-        return self._turn.interrupted or max(self._turn.validity, self._beliefs.p_accept) >= self.policy.accept
+        return self._turn.interrupted or max(self._turn.validity, self._probabilities.p_accept) >= self.policy.accept
 
     def _submit(self, reason: Reason) -> Event:
         """Submit was probed beside Listen, so the verdict is known in the same step."""
-        beliefs = self._beliefs
+        probabilities = self._probabilities
         if self._is_valid():
             assert self._turn is not None
             self._user_power = self._turn.talker.power or self._user_power
-            return self._finish(State.ACCEPT, "turn_end", beliefs.p_end, reason)
-        p_reject = 1 - beliefs.p_accept
-        cause: Reason = "not_addressed" if beliefs.p_not_addressed > p_reject / 2 else "noise"
+            return self._finish(State.ACCEPT, "turn_end", probabilities.p_end, reason)
+        p_reject = 1 - probabilities.p_accept
+        cause: Reason = "not_addressed" if probabilities.p_not_addressed > p_reject / 2 else "noise"
         return self._finish(State.REJECT, "turn_rejected", p_reject, cause)
 
     def _finish(self, state: State, kind: EventType, probability: float, reason: Reason | None = None) -> Event:

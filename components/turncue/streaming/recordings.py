@@ -11,11 +11,11 @@ import numpy as np
 from turncue.audio.files import seekable
 from turncue.audio.spans import merge
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
-from turncue.clock import Samples, Span, to_samples
-from turncue.errors import TurncueError
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import Samples, Span, to_samples
+from turncue.core.errors import TurncueError
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import Event, Frame
-from turncue.streaming.policy import Eagerness
 
 _READ_AHEAD = 58_000_000  # samples: a longer backlog runs faster, and takes 4 bytes for each
 _LATEST_S = 10**9

@@ -2,17 +2,13 @@
 
 import heapq
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from turncue.bundle import StateSpec
+
 _KEPT_SLOTS = 64  # the memory of this many is not worth giving back
-
-
-class StateSpec(NamedTuple):
-    name: str
-    shape: tuple[int, ...]
-    ring_entries: int = 0  # entries added per step; 0 for state that each step replaces
 
 
 class Slots:

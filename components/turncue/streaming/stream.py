@@ -8,11 +8,11 @@ import numpy as np
 
 from turncue.audio.pcm import Chunk, Encoding, decode_chunk
 from turncue.audio.resample import resampler_for
-from turncue.clock import STEP_S, Samples
-from turncue.errors import TurncueError
-from turncue.streaming.events import Beliefs, Event, Frame
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import STEP_S, Samples
+from turncue.core.errors import TurncueError
+from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.policy import Eagerness
 
 if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
@@ -142,9 +142,9 @@ class Stream:
         return self._samples // self.resampler.step_samples - self._steps
 
     @property
-    def contests_floor(self) -> bool:
+    def in_overlap(self) -> bool:
         """The playback state to probe the next step with."""
-        return self.machine.contests_floor(self._playback)
+        return self.machine.in_overlap(self._playback)
 
     def take(self, steps: int) -> Samples:
         """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
@@ -156,8 +156,8 @@ class Stream:
             heard, self._pending = self._pending, self._pending[size:]
         return np.frombuffer(heard, np.float32, (history + size) // _SAMPLE_BYTES)
 
-    def decide(self, beliefs: Beliefs) -> list[Event | Frame]:
+    def decide(self, probabilities: FrameProbabilities) -> list[Event | Frame]:
         self._steps += 1
         time = round(self._offset + self._steps * STEP_S, 6)
-        events = self.machine.step(time, beliefs, self._playback)
-        return [Frame(time, self.machine.state.name.lower(), beliefs), *events] if self._frames else [*events]
+        events = self.machine.step(time, probabilities, self._playback)
+        return [Frame(time, self.machine.state.name.lower(), probabilities), *events] if self._frames else [*events]

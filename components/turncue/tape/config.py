@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveInt
 
-from turncue.config import Config
+from turncue.core.config import Config
 from turncue.training.config import Schedule
 
 PROMPT = (

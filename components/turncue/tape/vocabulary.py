@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from turncue.errors import TurncueError
-from turncue.model.pretrained import config_of
+from turncue.core.errors import TurncueError
+from turncue.pretrained.loading import config_of
 from turncue.tape.config import TapeFormat
-from turncue.tape.entries import SILENCE_MARK, USER_MARK, Entry, Kind, Token
+from turncue.tape.format.entries import SILENCE_MARK, USER_MARK, Entry, Kind, Token
 
 _LONG = {Token.FINISH: "[S.LISTEN.NATURAL]", Token.YIELD: "[S.LISTEN.INTERRUPT]"}
 _MIN_TAPE_TOKENS = 64

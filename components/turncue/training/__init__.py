@@ -1,1 +1,1 @@
-"""Training examples, objectives and the one loop that trains them."""
+"""The one training loop, and what it asks of an objective."""

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
-from turncue.config import Config
-from turncue.device import DeviceName, Precision
+from turncue.core.config import Config
+from turncue.core.device import DeviceName, Precision
 
 
 class ComputeConfig(Config):

@@ -6,11 +6,11 @@ import sys
 
 import typer
 
-from turncue.errors import ModelFailure, TurncueError
-from turncue_flows import console
+from turncue.core.errors import ModelFailure, TurncueError
 from turncue_flows.cli import benchmarking, detecting, evaluating, operating, tape, training
-from turncue_flows.full_disk import full_disk_line, says_disk_is_full
-from turncue_flows.privacy import stop_usage_reports
+from turncue_flows.core import console
+from turncue_flows.core.privacy import stop_usage_reports
+from turncue_flows.storage.full_disk import full_disk_line, says_disk_is_full
 
 app = typer.Typer(
     help="A streaming turn detector for voice agents, and the platform that retrains and ships it.",

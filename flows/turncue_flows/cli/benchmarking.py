@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
-from turncue.runtime import require_extra
+from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
-from turncue_flows import tables
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, ModelOption, WorkdirOption
-from turncue_flows.workdir import Workdir
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 
@@ -31,7 +31,7 @@ def bench(
     folder = Workdir.choose(workdir)
     if load or url:
         require_extra("serve", "a load test")
-        from turncue_flows.serving.load_test import load_test_own, load_test_url
+        from turncue_flows.serving.loadtest.runner import load_test_own, load_test_url
 
         results = load_test_url(url) if url else load_test_own(str(resolve(model)), folder)
         print(json.dumps(results) if as_json else tables.load_text(results))

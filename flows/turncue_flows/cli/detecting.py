@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from turncue.errors import TurncueError
-from turncue_flows import console, tables
+from turncue.core.errors import TurncueError
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, UserChannelOption, WorkdirOption
-from turncue_flows.workdir import Workdir
+from turncue_flows.core import console
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 

@@ -7,11 +7,11 @@ from typing import Annotated, Any
 
 import typer
 
-from turncue.errors import TurncueError
-from turncue.runtime import require_extra
+from turncue.bundle.policy import Eagerness
+from turncue.core.errors import TurncueError
+from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
-from turncue.streaming.policy import Eagerness
-from turncue_flows import console, tables
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import (
     EagernessOption,
     JsonOption,
@@ -20,7 +20,8 @@ from turncue_flows.cli.options import (
     UserChannelOption,
     WorkdirOption,
 )
-from turncue_flows.workdir import Workdir
+from turncue_flows.core import console
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 
@@ -47,11 +48,11 @@ def evaluate(
     """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn."""
     require_extra("train", "turncue eval")
     from turncue.corpus.rules import DataConfig
-    from turncue.evaluation.report import MODEL, build_report
+    from turncue.evaluation.reports.report import MODEL, build_report
+    from turncue.evaluation.reports.verdict import verdicts
     from turncue.evaluation.scenarios import case_folders
-    from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_peer
-    from turncue.evaluation.verdict import verdicts
-    from turncue_flows.mirror import Mirror
+    from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_baseline
+    from turncue_flows.storage.mirror import Mirror
 
     mirror, detector = Mirror(Workdir.choose(workdir).root, None), Detector.load(model)
     paths = [mirror.local_data(location) for location in data]
@@ -64,11 +65,11 @@ def evaluate(
         return
     with console.progress("eval") as advance:
         rows = labelled_rows(paths, config, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
-        traces = traces_beside_peer(rows, detector, smart_turn)
+        traces = traces_beside_baseline(rows, detector, smart_turn)
     report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
     _print(report, eagerness, "\n".join([tables.report_text(report), "", *verdicts(report)]), as_json)
     if page:
-        from turncue.pictures.report_page import report_page
+        from turncue.evaluation.reports.report_page import report_page
 
         html = report_page(detector.manifest.name, report, traces, policy, given_rows(paths, config), clips, eagerness)
         page.parent.mkdir(parents=True, exist_ok=True)

@@ -7,10 +7,11 @@ from typing import Annotated, Literal
 
 import typer
 
-from turncue.runtime import require_extra
-from turncue_flows import console, tables
+from turncue.core.runtime import require_extra
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, ModelOption, SetOption, UserChannelOption, WorkdirOption
-from turncue_flows.workdir import Workdir
+from turncue_flows.core import console
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 
@@ -35,7 +36,7 @@ def serve(
 ) -> None:
     """Serve a model over WebSocket and HTTP until interrupted."""
     require_extra("serve", "turncue serve")
-    from turncue_flows.overrides import validated, with_overrides
+    from turncue_flows.core.overrides import validated, with_overrides
     from turncue_flows.serving.launch import serving
     from turncue_flows.serving.settings import ServerSettings
 
@@ -76,7 +77,7 @@ def deploy(
     from turncue.canary.config import CanaryConfig
     from turncue.corpus.rules import DataConfig
     from turncue_flows import registry
-    from turncue_flows.overrides import validated, with_overrides
+    from turncue_flows.core.overrides import validated, with_overrides
     from turncue_flows.rollout import deploying, shipping
     from turncue_flows.rollout.store import Store
 
@@ -131,7 +132,8 @@ def restore(
 ) -> None:
     """Fetch the exact dataset that a model version was trained and tested on."""
     require_extra("train", "turncue restore")
-    from turncue_flows import registry, versioning
+    from turncue_flows import registry
+    from turncue_flows.storage import versioning
 
     entry = registry.find_version(registry.connect(Workdir.choose(workdir)), model)
     versioning.restore(entry.tags, folder, storage)
@@ -149,7 +151,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the extras, the model, devices, cluster, storage and registry."""
-    from turncue_flows.doctor import examine
+    from turncue_flows.cli.doctor import examine
 
     findings = []
     for finding in examine(model, storage, Workdir.choose(workdir)):

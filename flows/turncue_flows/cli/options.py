@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from turncue.streaming.policy import Eagerness
+from turncue.bundle.policy import Eagerness
 
 ModelOption = Annotated[
     str | None,

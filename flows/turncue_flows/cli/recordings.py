@@ -16,12 +16,12 @@ from turncue.audio.envelope import Envelope
 from turncue.audio.files import open_file, seekable
 from turncue.audio.pcm import Encoding, decode_chunk
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
-from turncue.clock import Samples, Span
-from turncue.pictures.labels import writer_for
-from turncue.runtime import require_extra
-from turncue.streaming.policy import Eagerness
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import Samples, Span
+from turncue.core.runtime import require_extra
+from turncue.evaluation.reports.labels import writer_for
 from turncue.streaming.recordings import detect_pieces, pieces_of
-from turncue_flows import console
+from turncue_flows.core import console
 
 if TYPE_CHECKING:
     from turncue.client import Client
@@ -115,7 +115,7 @@ class Exports:
             writer_for(self.labels)
         if self.plot:
             require_extra("plot", "--plot")
-            from turncue.pictures.plot import check_suffix
+            from turncue.evaluation.reports.plot import check_suffix
 
             check_suffix(self.plot)
 
@@ -129,6 +129,6 @@ class Exports:
             events = [output for output in outputs if isinstance(output, Event)]
             self.labels.write_text(writer_for(self.labels)(events, round(envelope.seconds, 6)), "utf-8")
         if self.plot:
-            from turncue.pictures.plot import save_plot
+            from turncue.evaluation.reports.plot import save_plot
 
             save_plot(self.plot, path.name, envelope.levels(), outputs, [*audio.playback, *detection.playback])

@@ -6,11 +6,12 @@ from typing import Annotated
 
 import typer
 
-from turncue.errors import TurncueError
-from turncue.runtime import require_extra
-from turncue_flows import console, tables
+from turncue.core.errors import TurncueError
+from turncue.core.runtime import require_extra
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, SetOption, WorkdirOption
-from turncue_flows.workdir import Workdir
+from turncue_flows.core import console
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 tape_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -32,9 +33,9 @@ def show(
 ) -> None:
     """Print a call's events and its tape."""
     require_extra("train", "turncue tape")
-    from turncue.tape.reading import shown_dialogue
-    from turncue.tape.sources import find_parts
-    from turncue_flows.recipe import load_recipe
+    from turncue.tape.data.reading import shown_dialogue
+    from turncue.tape.data.sources import find_parts
+    from turncue_flows.recipes.recipe import load_recipe
 
     recipe = load_recipe("tape-small", overrides or [])
     print(shown_dialogue(find_parts(data, recipe.data, console.bad_row), call, recipe.calls, recipe.speech))
@@ -62,17 +63,18 @@ def evaluate(
     require_extra("synth" if spoken else "train", "turncue tape eval")
     if not (data or interrupts or interrupted or questions or spoken):
         raise TurncueError("give calls and chats, or one of --interrupts, --interrupted, --questions and --spoken")
-    from turncue.judge.asking import Judge
-    from turncue.judge.config import JudgeConfig
-    from turncue.tape import protocols, scoring, talking
-    from turncue.tape.cognition import Cognition, TapeModel
-    from turncue.tape.recogniser import recogniser
-    from turncue_flows.overrides import validated, with_overrides
+    from turncue.llm.config import JudgeConfig
+    from turncue.llm.judge import Judge
+    from turncue.tape.evaluation import protocols, scoring
+    from turncue.tape.runtime import talking
+    from turncue.tape.runtime.policy import TapeModel, TapePolicy
+    from turncue.tape.runtime.stt import recogniser
+    from turncue_flows.core.overrides import validated, with_overrides
 
     judge = Judge(validated(JudgeConfig, with_overrides({}, overrides or [])), Workdir.choose(workdir).judge_cache)
     loaded = TapeModel(model)
     speech = loaded.manifest.speech
-    greedy, found = Cognition(loaded, speech.model_copy(update={"temperature": 0})), dict[str, object]()
+    greedy, found = TapePolicy(loaded, speech.model_copy(update={"temperature": 0})), dict[str, object]()
     if data:
         found |= scoring.score_files(loaded, data, console.bad_row)
     if interrupts:
@@ -102,10 +104,10 @@ def talk(
 ) -> None:
     """Play a recording to a tape model in real time. Write both sides as two channels, and the tape beside them."""
     require_extra("synth", "turncue talk")
-    from turncue.tape import talking
-    from turncue.tape.cognition import TapeModel
     from turncue.tape.config import SpeechConfig
-    from turncue_flows.overrides import validated, with_overrides
+    from turncue.tape.runtime import talking
+    from turncue.tape.runtime.policy import TapeModel
+    from turncue_flows.core.overrides import validated, with_overrides
 
     Workdir.choose(workdir)
     talking.check_files(file, out := out or Path(f"{file.stem}-talk.wav"))

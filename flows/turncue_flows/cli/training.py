@@ -9,11 +9,12 @@ from typing import Annotated
 
 import typer
 
-from turncue.errors import TurncueError
-from turncue.runtime import require_extra
-from turncue_flows import console, tables
+from turncue.core.errors import TurncueError
+from turncue.core.runtime import require_extra
+from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, SetOption, SplitOption, WorkdirOption
-from turncue_flows.workdir import Workdir
+from turncue_flows.core import console
+from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
 
@@ -35,10 +36,10 @@ def run(
     Exits with 1 if the model fails its gate, or is turned down.
     """
     require_extra("train", "turncue run")
-    from turncue_flows.recipe import load_recipe
+    from turncue_flows.recipes.recipe import load_recipe
 
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
-    from turncue_flows.flow import run_recipe
+    from turncue_flows.recipes.pipeline.flow import run_recipe
 
     with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         result = run_recipe(chosen, folder, until)
@@ -58,7 +59,7 @@ def run(
 def recipes() -> None:
     """List the built-in recipes."""
     require_extra("train", "turncue recipes")
-    from turncue_flows.recipe import built_in, load_recipe
+    from turncue_flows.recipes.recipe import built_in, load_recipe
 
     for name in built_in():
         print(f"{name:<27} {load_recipe(name).description}")
@@ -69,7 +70,7 @@ def demo(workdir: WorkdirOption = None) -> None:
     """Run every stage on the sample corpus, serve the result, and stream a turn through it."""
     for extra in ("train", "serve"):
         require_extra(extra, "turncue demo")
-    from turncue_flows.demo import run_demo
+    from turncue_flows.cli.demo import run_demo
 
     for event in run_demo(Workdir.choose(workdir)):
         print(tables.event_line(event), flush=True)
@@ -90,7 +91,7 @@ def synth(
 ) -> None:
     """Write a corpus of synthetic turns, with hesitations, dictation, short answers and backchannels."""
     require_extra("synth", "turncue synth")
-    from turncue_flows.synthesis import write_corpus
+    from turncue_flows.recipes.synthesis import write_corpus
 
     rows = write_corpus(folder, voices, text or [], only or [], minutes, seed, Workdir.choose(workdir))
     print(f"{rows} rows in {folder}")

@@ -6,15 +6,17 @@ from pathlib import Path
 
 from turncue import TurncueError, bundle
 from turncue.canary.config import CanaryConfig, Comparison
+from turncue.core.runtime import require_extra
 from turncue.corpus.rules import DataConfig
-from turncue.runtime import require_extra
-from turncue_flows import console, registry, versioning
-from turncue_flows.mirror import Mirror
-from turncue_flows.registration import register_bundle
+from turncue_flows import registry
+from turncue_flows.core import console
 from turncue_flows.registry import Version
+from turncue_flows.registry.registration import register_bundle
 from turncue_flows.rollout import shipping
 from turncue_flows.rollout.store import Store
-from turncue_flows.workdir import Workdir
+from turncue_flows.storage import versioning
+from turncue_flows.storage.mirror import Mirror
+from turncue_flows.storage.workdir import Workdir
 
 
 def entry_of(ref: str, workdir: Workdir, unless_champion: bool) -> Version:

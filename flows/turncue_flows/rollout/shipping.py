@@ -7,8 +7,9 @@ from typing import Any, Literal, NamedTuple
 
 from turncue import bundle
 from turncue.canary.config import CanaryConfig, Comparison
-from turncue.errors import TurncueError
-from turncue_flows import console, registry
+from turncue.core.errors import TurncueError
+from turncue_flows import registry
+from turncue_flows.core import console
 from turncue_flows.registry import CHALLENGER, CHAMPION, Version
 from turncue_flows.rollout import controller, state
 from turncue_flows.rollout.store import Store

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from turncue.canary.config import CanaryConfig
-from turncue.canary.evidence import StepEvidence
-from turncue.canary.judge import Judgement, judge
-from turncue.config import Config
+from turncue.canary.sequential_test import Judgement, judge
+from turncue.canary.statistics import StepStatistics
+from turncue.core.config import Config
 
 FORMAT_VERSION = 1
 PROMOTED, ROLLED_BACK = "promoted", "rolled_back"
@@ -29,7 +29,7 @@ class RolloutSpec(Config):
 class Rollout:
     spec: RolloutSpec
     step_started: float
-    evidence: list[StepEvidence]  # by step, up to the current one
+    evidence: list[StepStatistics]  # by step, up to the current one
 
     @property
     def step(self) -> int:
@@ -54,7 +54,7 @@ class Rollout:
         return found
 
     def summary(self) -> dict[str, Any]:
-        whole, findings = StepEvidence.total(self.evidence), judge(self.evidence, self.spec.config).findings
+        whole, findings = StepStatistics.total(self.evidence), judge(self.evidence, self.spec.config).findings
         return {
             "champion": self.spec.champion,
             "challenger": self.spec.challenger,

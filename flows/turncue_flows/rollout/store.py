@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from turncue.canary.evidence import StepEvidence
-from turncue.errors import TurncueError
+from turncue.canary.statistics import StepStatistics
+from turncue.core.errors import TurncueError
 from turncue_flows import registry
 from turncue_flows.registry import CHAMPION, MODEL_NAME, Version
 from turncue_flows.rollout.state import FORMAT_VERSION, PROMOTED, ROLLED_BACK, Rollout, RolloutSpec
@@ -93,10 +93,10 @@ class Store:
             starts.append(float(reached))
         for step in range(len(starts)):
             parts = (text for tag, text in tags.items() if tag.startswith(f"evidence.{spec.id}.{step}."))
-            evidence.append(StepEvidence.total(map(StepEvidence.model_validate_json, parts)))
+            evidence.append(StepStatistics.total(map(StepStatistics.model_validate_json, parts)))
         return Rollout(spec, starts[-1], evidence)
 
-    def report(self, rollout_id: str, step: int, server: str, seen: StepEvidence) -> None:
+    def report(self, rollout_id: str, step: int, server: str, seen: StepStatistics) -> None:
         """All that one server has seen in one step."""
         self._client.set_registered_model_tag(_LOCK, f"evidence.{rollout_id}.{step}.{server}", seen.model_dump_json())
 

@@ -5,14 +5,15 @@ import logging
 import os
 from typing import Any
 
-from turncue.device import DEVICES
-from turncue_flows import cluster, workdir
-from turncue_flows.overrides import validated
-from turncue_flows.privacy import stop_usage_reports
+from turncue.core.device import DEVICES
+from turncue_flows.compute import cluster
+from turncue_flows.core.overrides import validated
+from turncue_flows.core.privacy import stop_usage_reports
 from turncue_flows.rollout import servers
 from turncue_flows.serving import ray_patches
-from turncue_flows.serving.coordinator import Coordinator
+from turncue_flows.serving.control.coordinator import Coordinator
 from turncue_flows.serving.settings import ServerSettings
+from turncue_flows.storage import workdir
 
 NAME = "turncue"
 _PASSED_ON = (workdir.VARIABLE, servers.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
@@ -89,7 +90,7 @@ class _Replica:
         self._settings, self._coordinator = settings, coordinator
 
     def __serve_build_asgi_app__(self) -> Any:
-        from turncue_flows.serving.app import build_app
+        from turncue_flows.serving.replica.app import build_app
 
         async def ask(method: str, *arguments: Any) -> Any:
             return await getattr(self._coordinator, method).remote(*arguments)

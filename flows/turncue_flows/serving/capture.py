@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from turncue.audio.pcm import to_int16
-from turncue.clock import Samples, Span
+from turncue.core.clock import Samples, Span
 from turncue.corpus.captures import encode_call
-from turncue_flows import s3
 from turncue_flows.serving.settings import CaptureSettings
+from turncue_flows.storage import s3
 
 _NAME = re.compile(r"call-(\d+)-[0-9a-f]{32}\.flac")
 _PARTIAL_NAME = re.compile(r"\.[a-z0-9_]{8}")  # as mkstemp makes them

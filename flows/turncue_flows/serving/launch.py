@@ -11,13 +11,17 @@ from pathlib import Path
 from typing import Literal
 
 from turncue import TurncueError, bundle
-from turncue.runtime import require_extra
-from turncue_flows import cluster, registry, s3
+from turncue.core.runtime import require_extra
+from turncue.hithink.manifest import HiThinkManifest
+from turncue.tape.manifest import TapeManifest
+from turncue_flows import registry
+from turncue_flows.compute import cluster
 from turncue_flows.rollout import servers
 from turncue_flows.serving import application, ray_patches
 from turncue_flows.serving.capture import delete_expired
 from turncue_flows.serving.settings import ServerSettings
-from turncue_flows.workdir import Workdir
+from turncue_flows.storage import s3
+from turncue_flows.storage.workdir import Workdir
 
 # Short, since Ray adds the node's id and a socket's path may have 97 characters.
 _HAPROXY_FILES = {
@@ -43,15 +47,15 @@ def serving(
         ingress = "direct" if is_own and settings.max_replicas == 1 else "proxy"
     _check_ingress(ingress, is_own, settings)
     model, manifest = _inspect_model(settings.model, workdir)
-    if isinstance(manifest, bundle.TapeManifest) and not settings.tape:
+    if isinstance(manifest, TapeManifest) and not settings.tape:
         settings = settings.model_copy(update={"model": bundle.BUNDLED, "tape": settings.model})
     elif not isinstance(manifest, bundle.DetectorManifest):
         raise TurncueError(f"{model}: is a tape model, and so is --tape")
-    elif settings.tape and not isinstance(_inspect_model(settings.tape, workdir)[1], bundle.TapeManifest):
+    elif settings.tape and not isinstance(_inspect_model(settings.tape, workdir)[1], TapeManifest):
         raise TurncueError(f"{settings.tape}: is not a tape model")
     if settings.tape:
         require_extra("synth", "/v1/converse")
-    if isinstance(manifest, bundle.HiThinkManifest) and "max_streams" not in settings.model_fields_set:
+    if isinstance(manifest, HiThinkManifest) and "max_streams" not in settings.model_fields_set:
         settings = settings.model_copy(update={"max_streams": _HITHINK_STREAMS})
     settings = _resolve_settings(settings, host, ingress)
     _check_free(host, port)
@@ -125,7 +129,7 @@ def _is_loopback(host: str) -> bool:
         raise TurncueError(f"cannot listen on {host!r}: no such host") from None
 
 
-def _inspect_model(ref: str, workdir: Workdir) -> tuple[str, bundle.Described]:
+def _inspect_model(ref: str, workdir: Workdir) -> tuple[str, bundle.Manifest]:
     """Its name and its manifest. Refuses a model that is missing or damaged before Ray starts."""
     if ref.startswith("models:"):
         entry = registry.find_version(registry.connect(workdir), ref)

@@ -7,10 +7,10 @@ from typing import Self
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from turncue.bundle import BUNDLED
-from turncue.config import Config
-from turncue.device import DeviceName
-from turncue.errors import TurncueError
-from turncue.live.connection import TOKEN_VARIABLE
+from turncue.core.config import Config
+from turncue.core.device import DeviceName
+from turncue.core.errors import TurncueError
+from turncue.streaming.aio.connection import TOKEN_VARIABLE
 
 
 class CaptureSettings(Config):

@@ -1,0 +1,40 @@
+"""The thresholds that turn probabilities into decisions."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from turncue.core.config import Config
+
+Eagerness = Literal["low", "medium", "high"]
+Probability = Annotated[float, Field(ge=0, le=1)]
+
+
+class BargeInConfig(Config):
+    """Bundles of format 1 hold none of these and rely on the defaults, so a model is retuned in its bundle only."""
+
+    usual_level_db: float = Field(-23, description="Stands for the user's level until they have had a turn.")
+    faint_below_db: float = Field(8, description="Talk this far below the user's level is faint.")
+    faint_trust: float = Field(0.65, description="Scales `p_interrupt` for faint talk.")
+    faint_not_addressed: float = Field(0.15, description="Faint talk is the user's if `p_not_addressed` stays below.")
+    far_field: float = Field(0.5, gt=0, description="Above this `p_not_addressed`, a step is others' talk or echo.")
+    smoothing: float = Field(0.1, gt=0, le=1, description="The newest step's share in a running mean.")
+    echo_tail_s: float = Field(0.56, ge=0, description="How long the agent's echo may outlast its playback.")
+
+
+class Policy(Config):
+    speech: Probability = 0.5
+    ending: Probability = 0.4
+    end: Probability = 0.6
+    accept: Probability = Field(0.3, description="Low until calibrated, since ignoring a real user is worst.")
+    interrupt: Probability = 0.5
+    min_silence_s: float = Field(0.16, ge=0, description="Quiet needed before a turn may end.")
+    timeout_s: float = Field(2.5, gt=0, description="Quiet after which it ends whatever was said.")
+    max_turn_s: float = Field(120, gt=0)
+    insist_s: float = Field(2.4, gt=0, description="Talking this long over the agent stops it, whatever the words.")
+    backchannel_wait_s: float = Field(0.56, ge=0, description="If the agent stops within this, it was an answer.")
+    barge_in: BargeInConfig = BargeInConfig()
+
+
+def default_policies() -> dict[Eagerness, Policy]:
+    return {"low": Policy(end=0.8, timeout_s=3), "medium": Policy(), "high": Policy(end=0.4, timeout_s=2)}

@@ -1,0 +1,1 @@
+"""What every part shares: the clock, settings, errors, devices and the states of a turn."""

@@ -1,0 +1,1 @@
+"""Fills in what rows do not say."""

@@ -1,0 +1,124 @@
+"""Labels for free: in a two-channel call, what came after each of the user's pauses says what that pause was."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d
+
+from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, within
+from turncue.core.clock import Samples, Span
+from turncue.corpus.labelling.vad import speech_spans
+from turncue.corpus.schema import Label
+
+_AGENT_PAUSE_S = 0.6  # shorter pauses are part of one playback
+_SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are two microphones on one talker
+_ECHO_DB, _ECHO_TAIL_S = 10, 0.3
+_ALONE_DB, _ALONE_S = 15, 0.5
+_CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
+FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
+MAX_HOLD_S = 5.0
+_PATIENCE_S = 2.0  # a caller who speaks again later than this may only be tired of waiting for an answer
+_INSISTING_S = 2.0  # of talk over the agent, which no backchannel lasts
+_ONE_BREATH_S = 0.5
+
+
+@dataclass(frozen=True)
+class CallTurn:
+    spans: list[Span]
+    label: Label
+    how: str = "what came next in the call"
+
+    @property
+    def labelled(self) -> dict[str, str]:
+        return {"label": self.label, "label_by": "rule", "label_how": self.how}
+
+
+def carry_one_sound(left: Samples, right: Samples) -> bool:
+    levels = [levels_db(left), levels_db(right)]
+    if len(levels[0]) < 2:
+        return True
+    if min(one.std() for one in levels) < 0.01 or np.corrcoef(levels[0], levels[1])[0, 1] <= _SAME_SOUND:
+        return False
+    # The echo of a talkative agent makes the two sides of a call rise and fall together too.
+    return not (_speaks_alone(levels[0], levels[1]) or _speaks_alone(levels[1], levels[0]))
+
+
+def _speaks_alone(own: np.ndarray, other: np.ndarray) -> bool:
+    """Whether a channel is loud for a while when the other, against its own loudest, is far quieter."""
+    own, other = own - np.percentile(own, 99.5), other - np.percentile(other, 99.5)
+    nearby = maximum_filter1d(other, round(2 * _ECHO_TAIL_S / LEVEL_FRAME_S))
+    return bool(np.count_nonzero((own > -_ECHO_DB) & (nearby < own - _ALONE_DB)) * LEVEL_FRAME_S >= _ALONE_S)
+
+
+def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], list[Span]] | None:
+    """The user's speech and the agent's playback. None if either side never has the floor."""
+    user_levels, spoken, playback = levels_db(user), speech_spans(user), merge(agent_speech, _AGENT_PAUSE_S)
+    times = (np.arange(len(user_levels)) + 0.5) * LEVEL_FRAME_S
+    may_echo = within(times, [(start, end + _ECHO_TAIL_S) for start, end in playback])
+    if not playback or not (alone := within(times, spoken) & ~may_echo).any():
+        return None
+    # The agent leaks into the user's channel more quietly than the user speaks. Silence it, and listen again.
+    audible = user_levels > np.percentile(user_levels[alone], 80) - _ECHO_DB
+    near_user = np.convolve(audible, np.ones(round(2 * _ECHO_TAIL_S / LEVEL_FRAME_S) + 1), "same") > 0
+    kept = np.repeat(~may_echo | near_user, len(user) // len(user_levels))
+    return speech_spans(user[: len(kept)] * kept), playback
+
+
+def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
+    feedback = {span for span in spoken if _is_feedback(span, playback)}
+    yield from (CallTurn([span], Label.BACKCHANNEL) for span in sorted(feedback))
+    floor = [span for span in spoken if span not in feedback]
+    turn: list[Span] = []
+    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
+        turn.append(span)
+        if label := _what_ended(span, resume, playback):
+            yield CallTurn(turn, label)
+            turn = []
+
+
+def turns_by_the_caller(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
+    """Where turncue drove the agent, what the agent did is turncue's own decision, and can label nothing."""
+    floor = _without_brief_overlaps(spoken, playback)
+    turn: list[Span] = []
+    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
+        turn.append(span)
+        replied = next((max(a, span[1]) for a, b in playback if span[0] < a < resume and b > span[1]), None)
+        if replied is not None and resume - replied > _CUT_IN_S:
+            label = Label.COMPLETE  # the caller could have objected, and listened instead
+        elif replied is None and resume - span[1] > _PATIENCE_S:
+            label = Label.HOLDS
+        else:
+            continue
+        yield CallTurn(turn, label, "what the caller did next")
+        turn = []
+
+
+def _without_brief_overlaps(spoken: list[Span], playback: list[Span]) -> list[Span]:
+    """Only whether the agent stopped would tell "stop" from "mm-hm". One who was cut off and carries on is kept."""
+    kept: list[Span] = []
+    for start, end in merge(spoken, _ONE_BREATH_S):
+        spans = [span for span in spoken if start <= span[0] < end]
+        began = next((a for a, b in playback if a <= start < b), None)
+        was_cut_off = (
+            began is not None and bool(kept) and start - began <= _CUT_IN_S and began - kept[-1][1] < _PATIENCE_S
+        )
+        if began is None or was_cut_off or sum(b - a for a, b in spans) >= _INSISTING_S:
+            kept += spans
+    return kept
+
+
+def _is_feedback(span: Span, playback: list[Span]) -> bool:
+    """Brief, well inside the agent's speech, and the agent talked on."""
+    start, end = span
+    return end - start <= FEEDBACK_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)
+
+
+def _what_ended(span: Span, resume: float, playback: list[Span]) -> Label | None:
+    """The label of the turn if the pause after `span` ends it, and None if that pause is a hold."""
+    start, end = span
+    replies = [(a, b) for a, b in playback if start < a < resume and b > end]
+    if replies and (resume - max(end, replies[0][0]) > _CUT_IN_S or replies[0][1] < resume):
+        return Label.COMPLETE
+    # With no reply and no more speech, nothing shows whether the user had finished.
+    return Label.HOLDS if resume - end > MAX_HOLD_S else None

@@ -1,0 +1,1 @@
+"""Users' files into rows. A new kind of manifest starts in tables.py."""

@@ -1,0 +1,1 @@
+"""The detectors that turncue is compared with."""

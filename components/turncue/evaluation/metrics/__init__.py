@@ -1,0 +1,1 @@
+"""Figures from traces, with their intervals."""

@@ -1,0 +1,1 @@
+"""Results for a person: the report, plots, and labels for audio editors."""

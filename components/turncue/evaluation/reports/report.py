@@ -1,0 +1,187 @@
+"""Every figure for every detector, overall and by slice, with bootstrap intervals over clips."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from turncue.bundle.policy import Policy
+from turncue.corpus.schema import Label
+from turncue.evaluation.metrics import behaviour, eot
+from turncue.evaluation.metrics.intervals import (
+    Estimate,
+    Figures,
+    estimate,
+    estimates,
+    resampling_weights,
+    with_unseen_cases,
+)
+from turncue.evaluation.metrics.wording import is_time
+from turncue.evaluation.traces import TRAILING_S, Clip, Trace
+
+MODEL, BEFORE, TIMER, SMART_TURN = "turncue", "before", "silence_timer", "smart_turn"
+ENOUGH_HOLDS = 20  # to decide anything by the share that is cut off
+_TIMER_DELAY_S = 0.6
+_MAX_SLICES_OF_A_KIND = 12
+_COMPARED = ("cutoffs_at_300ms", "cutoffs_at_600ms")
+_NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
+
+Report = dict[str, Any]
+
+
+class _Scores(NamedTuple):
+    figures: Figures
+    cases: dict[str, int]  # that each figure rests on
+
+
+def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
+    """`policies` holds the settings of each traced model."""
+    report: Report = {}
+    for name, chosen, scores in _scores_by_slice(traces, policies, MODEL):
+        systems = {system: estimates(own.figures, own.cases) for system, own in scores.items()}
+        for baseline in scores.keys() & {SMART_TURN, BEFORE}:
+            systems[baseline] |= _saved(scores[MODEL], scores[baseline])
+        report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": systems}
+        if name == "all":
+            ours = scores.pop(MODEL).figures
+            report[name]["differences"] = {system: _differences(ours, own.figures) for system, own in scores.items()}
+    return report
+
+
+def figures_by_slice(
+    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str | None = None
+) -> Iterator[tuple[str, list[Trace], dict[str, Figures]]]:
+    """Each slice, `all` first, with its traces and by system each figure: on the data, and then on each resample.
+
+    A paired difference must have `judged` on one side, by default the first of `policies`, to be honest on few cases.
+    """
+    for name, chosen, scores in _scores_by_slice(traces, policies, judged or next(iter(policies))):
+        yield name, chosen, {system: own.figures for system, own in scores.items()}
+
+
+def _scores_by_slice(
+    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str
+) -> Iterator[tuple[str, list[Trace], dict[str, _Scores]]]:
+    systems = [*policies, TIMER, *([SMART_TURN] if traces[0].baseline_endings is not None else [])]
+    ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
+    for name, members in _slices([trace.clip for trace in traces]).items():
+        chosen, weights, scores = [traces[index] for index in members], resampling_weights(len(members)), {}
+        for system in systems:
+            figures, cases = _scores(chosen, system, [ratios[system][index] for index in members], weights)
+            scores[system] = _Scores(with_unseen_cases(figures, cases, is_baseline=system != judged), cases)
+        yield name, chosen, scores
+
+
+def _scores(
+    traces: Sequence[Trace], system: str, per_clip: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray
+) -> _Scores:
+    figures, cases = behaviour.pooled(per_clip, weights), behaviour.case_counts(per_clip)
+    if not (pauses := list(_pauses(traces, system))):
+        return _Scores(figures, cases)
+    best = eot.Curve.of(pauses, weights, timer=system == TIMER).figures()
+    ends = sum(pause.is_end for pause in pauses)
+    holds = len(pauses) - ends
+    return _Scores(best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases)
+
+
+def _differences(ours: Figures, theirs: Figures) -> dict[str, Estimate]:
+    return estimates({name: ours[name] - theirs[name] for name in ours if name in theirs}, cases={})
+
+
+def _saved(ours: _Scores, theirs: _Scores) -> dict[str, Estimate]:
+    """The share of a baseline's cut-offs that the model avoids."""
+    saved = {}
+    for name in _COMPARED:
+        if name in theirs.figures and theirs.figures[name][0] > 0 and not np.isnan(ours.figures[name][0]):
+            # Resamples in which the baseline has none are the model's worst, so they must not drop out as infinite.
+            half_a_case = 0.5 / theirs.cases[name]
+            saved[f"{name}_saved"] = estimate(1 - ours.figures[name] / np.maximum(theirs.figures[name], half_a_case))
+    return saved
+
+
+def frontier(traces: Sequence[Trace], system: str) -> tuple[np.ndarray, np.ndarray] | None:
+    """Mean latencies in rising order, and the fewest cut-offs within each. None without both holds and ends."""
+    pauses = list(_pauses(traces, system))
+    if {pause.is_end for pause in pauses} != {True, False}:
+        return None
+    curve = eot.Curve.of(pauses, np.ones((1, len(traces))), timer=system == TIMER)
+    order = np.argsort(curve.latency_s[0])
+    return curve.latency_s[0, order], np.minimum.accumulate(curve.cutoffs[0, order])
+
+
+def headline(report: Report) -> dict[str, Any]:
+    """The overall figures without their intervals: the model's, and under its name each baseline's."""
+    values = {
+        system: {name: estimate["value"] for name, estimate in figures.items()}
+        for system, figures in report["all"]["systems"].items()
+    }
+    return values.pop(MODEL) | values | {"counts": report["all"]["counts"]}
+
+
+def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[str, behaviour.Ratio]:
+    clip = trace.clip
+    if system == TIMER:
+        return behaviour.clip_ratios(clip, behaviour.timer_endings(clip, _TIMER_DELAY_S)) if clip.spans else {}
+    endings = trace.baseline_endings or [] if system == SMART_TURN else trace.endings(system, policies[system])
+    ratios = behaviour.clip_ratios(clip, endings)
+    if clip.label in (Label.COMPLETE, Label.RESPONSE) or clip.label.is_unfinished:
+        p_end = (
+            trace.baseline_scores[clip.end]
+            if system == SMART_TURN
+            else trace.p_end_at(system, np.array(clip.end + 0.2))
+        )
+        ratios["utterance_accuracy"] = (float((p_end > 0.5) == clip.label.is_finished_turn), 1)
+    if system in trace.stops_the_agent and (should := clip.should_stop_the_agent) is not None:
+        ratios["missed_interrupts" if should else "false_interrupts"] = (trace.stops_the_agent[system] != should, 1)
+    return ratios
+
+
+def _pauses(traces: Sequence[Trace], system: str) -> Iterator[eot.Pause]:
+    for index, trace in enumerate(traces):
+        clip = trace.clip
+        pauses = [(start, resume - start, False) for start, resume in behaviour.scored_holds(clip)]
+        if clip.label.is_finished_turn:
+            pauses.append((clip.end, TRAILING_S, True))
+        for start, length_s, is_end in pauses:
+            times = np.array([0.2]) if system == SMART_TURN else eot.scored_times(length_s)
+            if system == SMART_TURN:
+                scores = np.array([trace.baseline_scores[start]])
+            else:
+                scores = times if system == TIMER else trace.p_end_at(system, start + times)
+            yield eot.Pause(index, length_s, is_end, times, scores)
+
+
+def _slices(clips: Sequence[Clip]) -> dict[str, list[int]]:
+    kinds: dict[str, list[Any]] = {
+        "source": [clip.source for clip in clips],
+        "language": [clip.spans and (clip.language or "unknown") for clip in clips],
+        "sample_rate": [clip.spans and clip.sample_rate for clip in clips],
+        "noise": [clip.spans and _noisiness(clip) for clip in clips],
+        "kind": [_kind(clip) for clip in clips],
+    }
+    slices = {"all": list(range(len(clips)))}
+    for kind, values in kinds.items():
+        common = Counter(filter(None, values)).most_common(_MAX_SLICES_OF_A_KIND)
+        for value, _ in common if len(common) > 1 else []:
+            slices[f"{kind}={value}"] = [index for index, other in enumerate(values) if other == value]
+    return slices
+
+
+def _noisiness(clip: Clip) -> str:
+    return "loud" if clip.snr_db < _NOISY_BELOW_DB else "moderate" if clip.snr_db < _QUIET_FROM_DB else "quiet"
+
+
+def _kind(clip: Clip) -> str:
+    if not clip.spans:
+        return "noise"
+    return "short_answer" if clip.is_short else "longer_turn"
+
+
+def counts(clips: Sequence[Clip]) -> dict[str, int]:
+    return {
+        "clips": len(clips),
+        "holds": sum(len(behaviour.scored_holds(clip)) for clip in clips),
+        "ends": sum(clip.label.is_finished_turn for clip in clips),
+        "noises": sum(not clip.spans for clip in clips),
+    }

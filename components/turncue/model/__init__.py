@@ -1,1 +1,0 @@
-"""The TurnFSM network, in torch."""

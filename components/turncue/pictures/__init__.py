@@ -1,1 +1,0 @@
-"""Results for the eye: a plot of a recording, labels for audio editors, and the evaluation report."""

@@ -1,0 +1,1 @@
+"""Others' pretrained models, and the features that they hear."""

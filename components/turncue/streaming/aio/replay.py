@@ -1,0 +1,78 @@
+"""What lets another model, or another connection, take a stream over in mid-call."""
+
+from collections import deque
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from turncue.audio.resample import resampler_for
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import STEP_S, Samples
+from turncue.streaming.aio.continuity import Continuity
+from turncue.streaming.events import Event, Frame
+from turncue.streaming.stream import Stream
+
+_MAX_DECIDED_STEPS = round(300 / STEP_S)  # kept of a turn that never closes
+_SLACK_S = 1e-6
+
+Outputs = list[Event | Frame]
+
+
+class Step(NamedTuple):
+    samples: Samples
+    playback: bool
+    eagerness: Eagerness
+
+    def feed_to(self, stream: Stream) -> None:
+        stream.playback, stream.eagerness = self.playback, self.eagerness
+        stream.feed(self.samples)
+
+
+class ReplayBuffer:
+    """Keeps each step for as long as a new session would need it, and makes one sequence of all sessions' events."""
+
+    def __init__(self, sample_rate: int, offset: float) -> None:
+        self.decided = 0  # steps, like `fed`
+        self.rest: Samples = np.zeros(0, np.float32)  # of a step that is not whole yet
+        self._step_samples, self._offset = resampler_for(sample_rate).step_samples, offset
+        self._steps: deque[Step] = deque()
+        self._first = 0
+        self._continuity = Continuity(offset)
+
+    @property
+    def fed(self) -> int:
+        return self._first + len(self._steps)
+
+    def time_of(self, step: int) -> float:
+        return round(self._offset + step * STEP_S, 6)
+
+    def add(self, samples: Samples, playback: bool, eagerness: Eagerness) -> None:
+        samples = np.concatenate([self.rest, samples])
+        whole = len(samples) - len(samples) % self._step_samples
+        self.rest = samples[whole:].copy()
+        self._steps.extend(Step(step, playback, eagerness) for step in samples[:whole].reshape(-1, self._step_samples))
+
+    def steps(self, start: int, stop: int) -> list[Step]:
+        return list(islice(self._steps, start - self._first, stop - self._first))
+
+    def begin_session(self) -> int:
+        """Returns the step from which the new session must hear."""
+        self._continuity.begin_session()
+        self._forget()
+        return self._first
+
+    def merge(self, outputs: Outputs, reached: int | None = None) -> Outputs:
+        """What is to be passed on of the session's `outputs`, which are all that it has up to the step `reached`."""
+        merged = [new for output in outputs for new in self._continuity.take(output)]
+        if reached is not None:
+            merged += self._continuity.reached(self.time_of(reached))
+            self.decided = max(self.decided, reached)
+            self._forget()
+        return merged
+
+    def _forget(self) -> None:
+        resume_at, oldest = self._continuity.resume_at - _SLACK_S, self.decided - _MAX_DECIDED_STEPS
+        while self._steps and (self.time_of(self._first) < resume_at or self._first < oldest):
+            self._steps.popleft()
+            self._first += 1

@@ -1,0 +1,1 @@
+"""A tape, and the rules that make one from a timeline."""

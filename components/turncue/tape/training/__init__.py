@@ -1,0 +1,1 @@
+"""A tape model's rows and loss."""

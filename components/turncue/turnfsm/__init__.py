@@ -1,0 +1,1 @@
+"""TurnFSM, the streaming detector."""

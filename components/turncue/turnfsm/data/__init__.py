@@ -1,0 +1,1 @@
+"""Training scenes, their augmentations and their targets."""

@@ -1,0 +1,1 @@
+"""What the encoder, stage one and stage two are trained towards."""

@@ -1,0 +1,95 @@
+"""Builds each stage's objective and examples from what the stages before it left."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+from transformers import AutoTokenizer
+
+from turncue.core.errors import TurncueError
+from turncue.pretrained.loading import load_trained
+from turncue.training.objective import Setup, collate
+from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig
+from turncue.turnfsm.data.store import SceneStore
+from turncue.turnfsm.model import pretrained
+from turncue.turnfsm.model.ablations import predictor_for
+from turncue.turnfsm.model.architecture import Architecture
+from turncue.turnfsm.model.config import ModelConfig
+from turncue.turnfsm.model.encoder import StreamingEncoder
+from turncue.turnfsm.model.from_whisper import start_from_whisper
+from turncue.turnfsm.model.network import TurnFSM
+from turncue.turnfsm.model.predictor import Predictor
+from turncue.turnfsm.objectives.align import Alignment, Transcripts
+from turncue.turnfsm.objectives.distil import Crops, Distillation
+from turncue.turnfsm.objectives.state_prediction import ProbedScenes, StatePrediction
+from turncue.turnfsm.weights import load_model
+
+_STANDARDISING_CROPS = 16
+
+
+@dataclass(frozen=True)
+class Lineage:
+    """Where a model's weights come from: a bundle or pretrained models, then each finished stage in turn."""
+
+    config: ModelConfig
+    bundle: Path | None
+    trained: tuple[Path, ...]
+
+    @property
+    def files(self) -> list[Path]:
+        return [*([self.bundle] if self.bundle else []), *self.trained]
+
+    def encoder(self) -> StreamingEncoder:
+        if self.bundle:
+            return load_model(self.bundle).encoder
+        encoder = StreamingEncoder(pretrained.encoder_shape(self.config.encoder))
+        self._apply(encoder, "encoder.")
+        return encoder
+
+    def predictor(self) -> Predictor:
+        if self.bundle:
+            predictor = load_model(self.bundle).predictor
+        else:
+            predictor = predictor_for(self._architecture(), pretrained.load_language_model(self.config.backbone))
+        self._apply(predictor, "predictor.")
+        return predictor
+
+    def model(self) -> TurnFSM:
+        architecture = load_model(self.bundle).architecture if self.bundle else self._architecture()
+        return TurnFSM(architecture, self.encoder(), self.predictor()).float().eval()
+
+    def _architecture(self) -> Architecture:
+        return pretrained.architecture_of(self.config)
+
+    def _apply(self, module: nn.Module, prefix: str) -> None:
+        for file in self.trained:
+            load_trained(module, file, prefix, assign=True)
+
+
+def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
+    encoder, teacher = lineage.encoder(), pretrained.load_whisper_encoder(lineage.config.encoder.teacher)
+    train, dev = (Crops(SceneStore.of(scenes, split), config) for split in ("train", "dev"))
+    rng = np.random.default_rng(0)
+    sample = collate([train.make(index, rng) for index in rng.integers(len(train.lengths), size=_STANDARDISING_CROPS)])
+    if encoder.shape.kind == "whisper":
+        start_from_whisper(encoder, teacher, sample["mels"])
+    return Setup(Distillation(encoder, teacher, sample["mels"], config.cue_weight), train, dev)
+
+
+def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
+    tokenizer = AutoTokenizer.from_pretrained(lineage.config.backbone.name)
+    train, dev = (
+        Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev")
+    )
+    if not len(train.lengths):
+        raise TurncueError("no training row has text, one of align.languages, and under 40 s of speech")
+    lm = pretrained.load_language_model(lineage.config.backbone)
+    predictor = Predictor(pretrained.architecture_of(lineage.config), lm)
+    return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)
+
+
+def state_prediction(lineage: Lineage, features: Path, config: StateConfig) -> Setup:
+    train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout)
+    dev = ProbedScenes(SceneStore.of(features, "dev"), config, 0)
+    return Setup(StatePrediction(lineage.predictor()), train, dev)

@@ -1,0 +1,87 @@
+"""The engine for backbones too large for a CPU: the torch step itself, on whatever accelerator is there."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from turncue.bundle import StateSpec
+from turncue.core.clock import STEP_SAMPLES
+from turncue.core.device import DeviceName, choose_here
+from turncue.core.states import QUESTIONS
+from turncue.pretrained.log_mel import LogMel
+from turncue.streaming.slots import Slots, write_state
+from turncue.turnfsm.weights import load_model
+
+_WARM_UP_RUNS = 2
+
+
+class TorchEngine:
+    """Batches are padded to a power of two, and each size has fixed inputs, so that CUDA can replay it as a graph."""
+
+    batch_size = 256
+
+    def __init__(self, folder: Path, state: Sequence[StateSpec], device: DeviceName) -> None:
+        chosen = choose_here(device)
+        self._device, self._dtype = chosen.open(), chosen.dtype("fp32" if chosen.kind == "cpu" else "auto")
+        self._model = load_model(folder).to(self._device)
+        self._model.encoder.to(self._dtype)
+        self._model.predictor.to(self._dtype)
+        self._specs, self.slots = state, Slots(state, self._zeros)
+        self._prepared: dict[int, tuple[list[Tensor], Callable[[], Tensor]]] = {}
+        self._capacity, self._prepared_for = 0, self.slots.arrays
+
+    def _zeros(self, spec: StateSpec, count: int) -> Tensor:
+        """With one more slot, the last, for padding to write to."""
+        dtype = torch.float32 if spec.name == LogMel.STATE else self._dtype
+        return torch.zeros(count + 1, *spec.shape, dtype=dtype, device=self._device)
+
+    @torch.no_grad()
+    def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
+        if self._prepared_for is not self.slots.arrays:
+            # The state has moved to other arrays, and a graph holds the addresses of the old ones.
+            self._prepared, self._prepared_for, self._capacity = {}, self.slots.arrays, len(self.slots.positions)
+        size = 1 << (len(slots) - 1).bit_length()
+        if size not in self._prepared:
+            self._prepared[size] = self._prepare(size)
+        inputs, run = self._prepared[size]
+        inputs[0].fill_(self._capacity)
+        for fixed, given in zip(inputs, (slots, self.slots.positions[slots], audio, probes), strict=True):
+            fixed[: len(slots)].copy_(torch.tensor(given))
+        self.slots.positions[slots] += 1
+        return run()[: len(slots)].cpu().numpy()
+
+    def _prepare(self, size: int) -> tuple[list[Tensor], Callable[[], Tensor]]:
+        whole = partial(torch.zeros, dtype=torch.long, device=self._device)
+        audio = torch.zeros(size, STEP_SAMPLES, device=self._device)
+        inputs = [whole(size) + self._capacity, whole(size), audio, whole(size, len(QUESTIONS))]
+        run = partial(self._advance, *inputs)
+        return inputs, _as_cuda_graph(run) if self._device.type == "cuda" else run
+
+    def _advance(self, slots: Tensor, position: Tensor, audio: Tensor, probes: Tensor) -> Tensor:
+        """Nothing here reads a value back from the device."""
+        state = {name: array.index_select(0, slots) for name, array in self.slots.arrays.items()}
+        probabilities, new = self._model.step(audio, probes[:, None], position, state)
+        write_state(self.slots.arrays, self._specs, slots, position, new, partial(torch.arange, device=self._device))
+        return probabilities[:, 0]
+
+
+def _as_cuda_graph(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    # Kernels must have run, on a side stream, before they can be captured.
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(_WARM_UP_RUNS):
+            run()
+    torch.cuda.current_stream().wait_stream(side)
+    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+        output = run()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay

@@ -1,0 +1,151 @@
+"""Events and figures as text for a person."""
+
+import json
+from typing import Any
+
+from turncue.evaluation.metrics.wording import MAIN, value_and_interval
+
+_BUNDLED = "the bundled model"
+_BASELINES = {"silence_timer": "a silence timer", "smart_turn": "Silero with Smart Turn"}
+_VERDICTS = {
+    "better": "better than {}",
+    "worse": "worse than {}",
+    "too_close": "too close to tell from {}",
+    "too_few": "too close to tell from {}, on so few turns and pauses",
+}
+
+
+def event_line(fields: dict[str, Any]) -> str:
+    if fields["type"] == "frame":
+        probabilities = "  ".join(f"{name} {value:.2f}" for name, value in fields.items() if name.startswith("p_"))
+        return f"{fields['time']:8.2f}  {fields['state']:<14}{probabilities}"
+    speech = f"turn {fields['turn']}, speech {fields['start']:.2f}-{fields['end']:.2f}"
+    reason = f", {fields['reason']}" if "reason" in fields else ""
+    said = f", {json.dumps(fields['transcript'], ensure_ascii=False)}" if fields.get("transcript") else ""
+    return f"{fields['time']:8.2f}  {fields['type']:<14}{speech}, p {fields['probability']:.2f}{reason}{said}"
+
+
+def _aligned(rows: list[list[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def _estimate(name: str, estimate: dict[str, float] | None) -> str:
+    return "{} ({})".format(*value_and_interval(name, estimate)) if estimate else "-"
+
+
+def report_text(report: dict[str, Any], main_only: bool = True) -> str:
+    """Every figure overall, and the main ones for each slice."""
+    parts = []
+    for title, found in report.items():
+        systems = found["systems"]
+        names = dict.fromkeys(
+            name for figures in systems.values() for name in figures if title == "all" or name in MAIN or not main_only
+        )
+        rows = [
+            [name.replace("_s_", "_").removesuffix("_s"), *(_estimate(name, f.get(name)) for f in systems.values())]
+            for name in names
+        ]
+        counts = ", ".join(f"{count} {name}" for name, count in found["counts"].items())
+        if rule := found.get("best_rule"):
+            level = "any level" if rule["least_db"] is None else f"{rule['least_db']} dB or more"
+            counts += f"; the best rule stops the agent after {rule['seconds']} s of speech at {level}"
+        parts.append(f"{title}: {counts}\n{_aligned([['', *systems], *rows])}")
+    return "\n\n".join(parts)
+
+
+def run_text(result: dict[str, Any], kind: str, started_from: str | None) -> str:
+    """A run's last lines."""
+    lines = [
+        f"Report: {result.get('page', result['report'])}",
+        f"Try it: turncue {'talk' if kind == 'tape' else 'detect'} FILE --model {result['bundle']}",
+    ]
+    if result["against"]:
+        names = _BASELINES | {"before": _BUNDLED if started_from == "bundled" else "the model it started from"}
+        lines += ["", _shipped_figures(result, names), ""]
+        verdicts = {names[name]: found["verdict"] for name, found in result["against"].items()}
+        if (compared := result.get("offline_gate")) and compared.get("verdict"):
+            rival = f"the champion that it met, version {compared['champion']}" if compared["champion"] else _BUNDLED
+            verdicts.setdefault(rival, compared["verdict"])
+        if result["not_calibrated"]:
+            lines.append(f"Its thresholds for ending a turn were not calibrated: {result['not_calibrated']}.")
+        lines += [f"Verdict: {_VERDICTS[verdict].format(name)}." for name, verdict in verdicts.items()]
+    gate = f"it failed the gate: {'; '.join(result['gate_failures'])}" if result["gate_failures"] else ""
+    outcome = result.get("outcome", "registered")
+    lines.append(f"Version {result['version']}: {outcome if gate in outcome else f'{outcome}. But {gate}'}.")
+    if first := result.get("first_champion"):
+        lines.append(f"There was no champion, so the bundled model is champion, as version {first}.")
+    return "\n".join(lines)
+
+
+def _shipped_figures(result: dict[str, Any], names: dict[str, str]) -> str:
+    metrics = result["metrics"]
+    titles = {"cutoffs": "pauses cut off", "mean_wait_s": "mean wait", "turns_ended": "turns ended"}
+
+    def values(figures: dict[str, float]) -> list[str]:
+        points = {name: dict.fromkeys(("value", "low", "high"), figures[name]) for name in titles if name in figures}
+        return [value_and_interval(name, points[name])[0] if name in points else "-" for name in titles]
+
+    rows = [["", *titles.values()], ["this model", *values(metrics)]]
+    for name, found in result["against"].items():
+        rows.append([names[name], *values(metrics[name])])
+        rows.append(["  difference", *(_estimate(figure, found["differences"].get(figure)) for figure in titles)])
+    return (
+        f"As shipped, at medium eagerness, on {metrics['counts']['ends']} test turns and {metrics['counts']['holds']} "
+        f"pauses inside turns. Differences are paired, with 95 % intervals.\n{_aligned(rows)}"
+    )
+
+
+def speed_text(measures: dict[str, dict[str, float]]) -> str:
+    rows = [
+        [name, f"{m['turncue_ms']:.2f} ms", f"{m['baseline_ms']:.2f} ms", f"{m['ratio']:.2f}"]
+        for name, m in measures.items()
+    ]
+    return _aligned([["", "turncue", "Silero + Smart Turn", "ratio"], *rows])
+
+
+def load_text(results: list[dict[str, Any]]) -> str:
+    rows = [[r["server"], f"{r['message_ms']} ms", str(r["streams"]), f"{r['p99_ms'] or '-'} ms"] for r in results]
+    return _aligned([["server", "messages", "streams held", "p99"], *rows])
+
+
+def status_text(status: dict[str, Any]) -> str:
+    servers = ", ".join(f"version {number}" for number in status["serving"]) or "none"
+    names = {
+        number: [alias for alias, held in status["aliases"].items() if held == number] for number in status["versions"]
+    }
+    parts = [
+        f"champion: version {status['aliases'].get('champion', 'none')}\nservers that follow it: {servers}",
+        _aligned([[f"version {n}", ", ".join(sorted(names[n])), outcome] for n, outcome in status["versions"].items()]),
+    ]
+    if rollout := status["rollout"]:
+        rows = [["", "champion", "challenger", ""], ["calls", *map(str, rollout["calls"].values()), ""]]
+        rows += [
+            [sign, f"{f['champion']:.3f}", f"{f['challenger']:.3f}", f["state"]] for sign, f in rollout["signs"].items()
+        ]
+        parts.append(f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}\n{_aligned(rows)}")
+    return "\n\n".join(filter(None, parts))
+
+
+def message_line(message: dict[str, Any]) -> str:
+    detail = json.dumps(message["text"], ensure_ascii=False) if "text" in message else ""
+    detail = f"after {message['wait_s']:.2f} s" if "wait_s" in message else detail
+    return f"{message['time']:8.2f}  {message['type']:<14}{detail}".rstrip()
+
+
+def tape_text(found: dict[str, Any]) -> str:
+    parts = [
+        f"{name}: "
+        + ", ".join(f"{key} {round(value, 3) if isinstance(value, float) else value}" for key, value in figures.items())
+        for name, figures in found.items()
+        if name != "sources"
+    ]
+    for name, source in found.get("sources", {}).items():
+        rows = [
+            [wanted, *map(str, given.values()), str(source["f1"].get(wanted, ""))]
+            for wanted, given in source["confusion"].items()
+        ]
+        parts.append(
+            f"\n{name}: targets down, predictions across\n{_aligned([['', *source['confusion'], 'F1'], *rows])}"
+        )
+    return "\n".join(parts)

@@ -1,0 +1,1 @@
+"""Work on Ray: the cluster, shards of data, and training workers."""

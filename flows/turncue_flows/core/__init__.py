@@ -1,0 +1,1 @@
+"""What every command shares: messages, `--set`, and keeping libraries from reporting usage."""

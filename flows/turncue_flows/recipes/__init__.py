@@ -1,0 +1,1 @@
+"""The built-in recipes, their schema, and the pipeline that runs them."""

@@ -1,0 +1,216 @@
+"""From the user's files to a versioned dataset: ingest, label and version."""
+
+import json
+import os
+import shutil
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from turncue.core.errors import TurncueError
+from turncue.corpus import splits
+from turncue.corpus.labelling.rows import LabelConfig, label
+from turncue.corpus.notices import BadRow, Notice, one_line
+from turncue.corpus.readers.batches import Batch, is_file
+from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.readers.recordings import audio_of
+from turncue.corpus.readers.sides import with_user_channels
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.schema import Row, read_rows, write_rows
+from turncue_flows.compute.attempts import DEATH, Attempt
+from turncue_flows.compute.shards import Task
+from turncue_flows.recipes.pipeline.stage import DATASET, POINTER, Context, Stage
+from turncue_flows.recipes.recipe import AudioRecipe
+from turncue_flows.storage import versioning
+from turncue_flows.storage.records import Summary
+
+TEST_ROWS = f"{DATASET}/test-*.parquet"
+_SHARD_S = 1800  # bounds the memory of every later task
+_BAD_ROWS_SHOWN = 10
+
+
+def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
+    bad: list[BadRow] = []
+    rows: list[Row] = []
+    labels: Counter[str] = Counter()
+    seconds = held_s = 0.0
+
+    def flush() -> None:
+        if rows:
+            write_rows(rows, stem.with_name(f"{stem.name}-{labels.total():06d}.parquet"))
+            rows.clear()
+
+    for outcome in outcomes:
+        if isinstance(outcome, BadRow):
+            bad.append(outcome)
+            continue
+        rows.append(outcome)
+        labels[outcome.label or "unlabelled"] += 1
+        seconds, held_s = seconds + outcome.duration, held_s + outcome.duration
+        if held_s >= _SHARD_S:
+            flush()
+            held_s = 0
+    flush()
+    return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
+
+
+def _ingest_batch(batch: Batch, config: DataConfig, stem: Path, attempt: Attempt | None = None) -> Summary:
+    tally = Counter[str]()
+    outcomes = _file_by_file(batch, config, tally, attempt) if attempt else ingest(batch, config, tally)
+    return write_shards(outcomes, stem) | {"tally": tally}
+
+
+def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], attempt: Attempt) -> Iterator[Row | BadRow]:
+    """The same rows, but those of a file that has been killing the worker are bad."""
+    for audio, group in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
+        records, file = list(group), audio if isinstance(audio, Path) else None
+        if attempt.dares(str(file or records[0].origin)):
+            yield from ingest(replace(batch, listed=records, row_group=None), config, tally)
+        else:
+            cause = f"{file or 'audio'}: reading it ends the process, from {DEATH}"
+            yield from (BadRow(record.origin, cause) for record in records)
+
+
+def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path) -> Summary:
+    def labelled(row: Row) -> Row | BadRow:
+        rule = data.rule(row.source)
+        if rule.use not in (None, "train"):
+            return label(row, LabelConfig())
+        return label(row, config if rule.teacher else config.model_copy(update={"teacher": None}))
+
+    return write_shards(map(labelled, read_rows(shard)), stem)
+
+
+def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
+    bad, listing = [row for part in parts for row in part["bad"]], context.folder / "bad_rows.jsonl"
+    listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
+    labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
+    summary: Summary = {
+        "rows": labels.total(),
+        "hours": sum(part.get("seconds", 0) for part in parts) / 3600,
+        "labels": labels,
+    }
+    tally = sum((Counter(part.get("tally")) for part in parts), Counter[str]())
+    summary["note"] = "".join(f"; {count} {what}" for what, count in tally.most_common(_BAD_ROWS_SHOWN))
+    if len(tally) > _BAD_ROWS_SHOWN:
+        summary["note"] += f"; and {len(tally) - _BAD_ROWS_SHOWN} more, which turncue eval lists"
+    summary |= {"bad_rows": len(bad), "first_bad_rows": bad[:_BAD_ROWS_SHOWN], "bad_rows_file": str(listing)}
+    if not labels or len(bad) > context.run.recipe.data.max_bad_share * (len(bad) + labels.total()):
+        raise TurncueError(
+            f"{len(bad)} of {len(bad) + labels.total()} rows are bad, which is more than data.max_bad_share allows"
+            + bad_row_lines(summary)
+        )
+    return summary
+
+
+def bad_row_lines(summary: Summary) -> str:
+    lines = [f"{row['row']}: {row['cause']}" for row in summary["first_bad_rows"]]
+    lines += [f"{summary['bad_rows']} left out; all are listed in {summary['bad_rows_file']}"] * bool(lines)
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def counted(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def input_files(given: Iterable[Path]) -> list[Any]:
+    files = dict.fromkeys(given)
+    return [(one_line(str(file)), is_file(file) and (file.stat().st_size, file.stat().st_mtime_ns)) for file in files]
+
+
+def _ingest(context: Context[AudioRecipe]) -> Summary:
+    config, tasks, sides = context.run.recipe.data, [], list[Notice]()
+    for index, batch in enumerate(with_user_channels(context.run.batches, config, sides.append)):
+        stem = context.folder / f"{index:05d}"
+        work = partial(_ingest_batch, batch, config, stem)
+        tasks.append(Task(work, list(batch.files()), Path(f"{stem}-*"), after_a_death=work))
+    summary = gathered(context, context.run.map_shards(context, tasks))
+    return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
+
+
+def shard_tasks(context: Context[Any], stage: str, work: Callable[..., Summary]) -> list[Task]:
+    """`work` takes one of that stage's shards, and the stem of the shards that it is to write."""
+    tasks = []
+    for index, shard in enumerate(context.files(stage, "*.parquet")):
+        stem = context.folder / f"{index:05d}"
+        tasks.append(Task(partial(work, shard, stem), [shard], Path(f"{stem}-*")))
+    return tasks
+
+
+def _label(context: Context[AudioRecipe]) -> Summary:
+    work = partial(_label_shard, context.run.recipe.label, context.run.recipe.data)
+    return gathered(context, context.run.map_shards(context, shard_tasks(context, "ingest", work)))
+
+
+def _version(context: Context[AudioRecipe]) -> Summary:
+    shards = context.files([*context.inputs][-1], "*.parquet")
+    described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
+    split_of = splits.assign_splits(described, context.run.recipe.data)
+
+    def splits_in(table: pa.Table) -> list[str]:
+        return [split_of[splits.group_of(row)] for row in table.select(splits.COLUMNS).to_pylist()]
+
+    return versioned(context, shards, splits_in)
+
+
+def versioned(context: Context[Any], shards: Iterable[Path], splits_in: Callable[[pa.Table], list[str]]) -> Summary:
+    """Files the rows by their split, and hands them to DVC."""
+    dataset, counts = context.folder / "incoming", dict.fromkeys(splits.SPLITS, 0)
+    shutil.rmtree(dataset, ignore_errors=True)
+    dataset.mkdir()
+    for index, shard in enumerate(shards):
+        chosen = splits_in(table := pq.read_table(shard))
+        table = table.set_column(table.schema.get_field_index("split"), "split", pa.array(chosen))
+        for split in filter(chosen.__contains__, counts):
+            counts[split] += chosen.count(split)
+            part = table.filter([name == split for name in chosen])
+            pq.write_table(part, dataset / f"{split}-{index:05d}.parquet", use_dictionary=False)
+    pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, context.run.recipe.storage)
+    shutil.copy(pointer, context.folder / POINTER)
+    (context.folder / DATASET).unlink(missing_ok=True)
+    (context.folder / DATASET).symlink_to(os.path.relpath(pointer.with_suffix(""), context.folder))
+    return {"data_hash": data_hash, "splits": counts}
+
+
+INGEST = Stage[AudioRecipe](
+    "ingest",
+    needs=(),
+    settings=lambda run: [
+        input_files(file for batch in run.batches for file in batch.files()),
+        [(one_line(batch.source), batch.split) for batch in run.batches],
+        {
+            pattern: (rule.role, rule.user_channel, rule.agent_ran_turncue)
+            for pattern, rule in run.recipe.data.sources.items()
+        },
+        run.recipe.data.max_bad_share,
+        run.recipe.data.user_channel,
+    ],
+    work=_ingest,
+    describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done['note']}{bad_row_lines(done)}",
+)
+LABEL = Stage[AudioRecipe](
+    "label",
+    needs=("ingest",),
+    settings=lambda run: [
+        run.recipe.label,
+        {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()},
+    ],
+    work=_label,
+    describe=lambda done: counted(done["labels"]) + bad_row_lines(done),
+)
+VERSION = Stage[AudioRecipe](
+    "version",
+    needs=("label", "intent", "filter"),
+    reads=lambda context: [f"{[*context.inputs][-1]}/*.parquet"],  # each replaces the rows of the one before
+    settings=lambda run: [run.recipe.data.model_dump(exclude={"paths"}), run.recipe.storage],
+    work=_version,
+    describe=lambda done: f"data {done['data_hash']}: {counted(done['splits'])}",
+    key=lambda done: done["data_hash"],
+)

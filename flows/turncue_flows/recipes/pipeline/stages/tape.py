@@ -1,0 +1,185 @@
+"""The stages of a tape recipe."""
+
+import zlib
+from collections import Counter
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow.parquet as pq
+
+from turncue.core.device import Device
+from turncue.core.errors import TurncueError
+from turncue.corpus.splits import assign_tape_splits
+from turncue.llm.judge import open_judge
+from turncue.tape.data.dataset import make_tapes, read_tapes, write_tapes
+from turncue.tape.data.sources import Part
+from turncue.tape.format.entries import Token
+from turncue.tape.manifest import TapeManifest
+from turncue_flows.compute.shards import Task
+from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
+from turncue_flows.recipes.pipeline.stages import corpus, release, training
+from turncue_flows.recipes.recipe import TapeRecipe
+from turncue_flows.storage.records import Summary
+
+
+def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, path: Path) -> Summary:
+    made = make_tapes(
+        part, recipe.calls, recipe.speech, open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
+    )
+    if made.tapes:
+        write_tapes(made.tapes, path)
+    kinds = Counter(f"{tape.origin}s" for tape in made.tapes)
+    return {"labels": kinds, "bad": list(map(asdict, made.bad)), "filtered": made.filtered, "tally": made.tally}
+
+
+def _tapes(context: Context[TapeRecipe]) -> Summary:
+    run, tasks = context.run, []
+    for index, part in enumerate(run.parts):
+        path = context.folder / f"{index:05d}.parquet"
+        tasks.append(Task(partial(_tapes_of, part, run.recipe, run.workdir.judge_cache, path), part.files, path))
+    # One task at a time keeps to the endpoint's concurrency.
+    parts = run.map_shards(context, tasks, workers=1 if run.recipe.rewrite and run.recipe.rewrite.url else None)
+    filtered = sum((Counter(part["filtered"]) for part in parts), Counter[str]())
+    note = f"; chats left out: {', '.join(f'{n} for {why}' for why, n in filtered.most_common())}" if filtered else ""
+    if note and not any(part["labels"] for part in parts):
+        raise TurncueError(f"no dialogue made a tape{note}")
+    summary = corpus.gathered(context, parts)
+    return summary | {"note": summary["note"] + note}
+
+
+def _version(context: Context[TapeRecipe]) -> Summary:
+    shards = context.files("tapes", "*.parquet")
+    split_of = assign_tape_splits(
+        pq.read_table(shards, columns=["source", "group"]).to_pylist(), context.run.recipe.data
+    )
+    return corpus.versioned(context, shards, lambda table: [split_of[group] for group in table["group"].to_pylist()])
+
+
+def _rows_of(shard: Path, recipe: TapeRecipe, stem: Path) -> list[Any]:
+    from turncue.tape.training.windows import write_rows
+    from turncue.tape.vocabulary import Vocabulary
+
+    rng = np.random.default_rng([recipe.seed, zlib.crc32(stem.name.encode())])
+    return write_rows(read_tapes(shard), shard.stem.split("-")[0], Vocabulary(recipe.model, recipe.tape), rng, stem)
+
+
+def _windows(context: Context[TapeRecipe]) -> Summary:
+    tasks = []
+    for shard in context.files("version", f"{DATASET}/*.parquet"):
+        stem = context.folder / shard.stem
+        tasks.append(Task(partial(_rows_of, shard, context.run.recipe, stem), [shard], Path(f"{stem}-*")))
+    return {"rows": [rows for written in context.run.map_shards(context, tasks) for rows in written]}
+
+
+def _describe_windows(done: Summary) -> str:
+    lines = []
+    for source in dict.fromkeys(rows["source"] for rows in done["rows"]):
+        own = [rows for rows in done["rows"] if rows["source"] == source and rows["split"] == "train"]
+        if own:
+            counts = np.sum([[rows["responses"], *rows["transitions"]] for rows in own], axis=0)
+            shares = ", ".join(
+                f"{name} {n / counts.sum():.2%}" for name, n in zip(("text", *Token), counts, strict=True)
+            )
+            lines.append(f"\n  {source}: {counts.sum():,} targets to train on; {shares}")
+    return f"{sum(rows['count'] for rows in done['rows'])} rows{''.join(lines)}"
+
+
+def _train(context: Context[TapeRecipe]) -> Summary:
+    recipe, windows, device = context.run.recipe, context.inputs["windows"], context.run.device()
+    from turncue.tape.training.sac import tape_setup
+    from turncue_flows.recipes.pipeline.fitting import fit
+
+    setup = partial(tape_setup, recipe.model, recipe.tape, windows.folder, windows.summary["rows"], recipe.train)
+    return fit(context, Task(setup, [windows.folder], context.folder / training.TRAINED), recipe.train, device)
+
+
+def _export(context: Context[TapeRecipe]) -> Summary:
+    from turncue.pretrained.loading import load_trained, save_pretrained
+    from turncue.tape.vocabulary import untuned
+
+    recipe, folder = context.run.recipe, context.folder / release.BUNDLE
+    model, vocabulary = untuned(recipe.model, recipe.tape)
+    load_trained(model, context.inputs["train"].folder / training.TRAINED, "model.")
+    files = save_pretrained(folder, model, vocabulary.tokenizer)
+    TapeManifest(files=files, tape=recipe.tape, speech=recipe.speech).write(folder)
+    return release.exported_sizes(model, folder)
+
+
+def _scores_of(name: str, recipe: TapeRecipe, folder: Path, listed: list[Any], device: Device) -> Summary:
+    from turncue.tape.evaluation.scoring import score
+    from turncue.tape.training.windows import sources_in
+    from turncue.tape.vocabulary import untuned
+
+    model, vocabulary = untuned(name, recipe.tape)
+    model.to(device.open(), device.dtype(recipe.compute.precision))
+    return score(model, vocabulary, sources_in(folder, listed, "test"), recipe.evaluate)
+
+
+def _scored(context: Context[TapeRecipe], bundle: Path | None = None) -> Summary:
+    run, windows, device = context.run, context.inputs["windows"], context.run.device()
+    name = str(bundle or run.recipe.model)
+    work = partial(_scores_of, name, run.recipe, windows.folder, windows.summary["rows"], device)
+    return run.map_shards(context, [Task(work, [windows.folder, *filter(None, [bundle])])], device.resource)[0]
+
+
+def _headline(scores: Summary) -> dict[str, float]:
+    return {name: found["value"] for name, found in scores.items() if name != "sources"}
+
+
+TAPES = Stage[TapeRecipe](
+    "tapes",
+    needs=(),
+    settings=lambda run: [
+        corpus.input_files(file for part in run.parts for file in part.files),
+        [(part.source, part.user_channel) for part in run.parts],
+        run.recipe.model_dump(include={"calls": True, "speech": {"recogniser", "language", "beams"}}),
+        run.recipe.rewrite and run.recipe.rewrite.identity,
+        run.recipe.data.max_bad_share,
+    ],
+    work=_tapes,
+    describe=lambda done: corpus.counted(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
+)
+VERSION = Stage[Any](
+    "version",
+    ("tapes",),
+    corpus.VERSION.settings,
+    _version,
+    corpus.VERSION.describe,
+    key=corpus.VERSION.key,
+    reads=["tapes/*.parquet"],
+)
+WINDOWS = Stage[TapeRecipe](
+    "windows",
+    needs=("version",),
+    settings=lambda run: [run.recipe.model, run.recipe.tape, run.recipe.seed],
+    work=_windows,
+    describe=_describe_windows,
+)
+UNTUNED = Stage[TapeRecipe](
+    "untuned",
+    needs=("windows",),
+    settings=lambda run: [run.recipe.evaluate, run.recipe.compute.precision],
+    work=_scored,
+    describe=lambda done: release.describe_figures(_headline(done)),
+)
+TRAIN = Stage[TapeRecipe](
+    "train",
+    needs=("windows",),
+    settings=lambda run: [run.recipe.train, training.common_settings(run)],
+    work=_train,
+    describe=training.describe_training,
+)
+EXPORT = Stage[TapeRecipe](
+    "export", ("train",), lambda run: run.recipe.speech, _export, release.describe_export, reads=training.WEIGHTS
+)
+EVALUATE = Stage[TapeRecipe](
+    "evaluate",
+    needs=("version", "windows", "untuned", "export"),
+    settings=lambda run: run.recipe.name,
+    work=partial(release.beside_untuned, _scored, _headline),
+    describe=lambda done: release.describe_figures(done["metrics"]),
+    reads=[f"export/{release.BUNDLE}/*"],
+)

@@ -1,0 +1,107 @@
+"""The three stages that train: the encoder, stage one (align) and stage two (train)."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import pyarrow.parquet as pq
+
+from turncue.core.errors import TurncueError
+from turncue_flows.compute.shards import Task
+from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
+from turncue_flows.storage.records import Summary
+
+if TYPE_CHECKING:
+    from turncue.turnfsm.setups import Lineage
+    from turncue_flows.recipes.pipeline.run import Run
+
+TRAINED = "trained.safetensors"
+NAMES = ("encoder", "align", "train")
+WEIGHTS = tuple(f"{name}/{TRAINED}" for name in NAMES)
+_TRAINING_ROWS = f"{DATASET}/train-*.parquet"
+
+
+def lineage_of(context: Context) -> "Lineage":
+    from turncue.turnfsm.setups import Lineage
+
+    trained = tuple(context.inputs[name].folder / TRAINED for name in NAMES if name in context.inputs)
+    return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
+
+
+def _transcripts(context: Context) -> list[str]:
+    return [f"version/{_TRAINING_ROWS}"] if context.run.recipe.align else []
+
+
+def _require_transcripts(context: Context) -> None:
+    """Checked before the encoder trains too, so that nobody waits for it only to be stopped."""
+    shards = context.files("version", _TRAINING_ROWS)
+    if not any(len(pq.read_table(shard, columns=["text"]).drop_null()) for shard in shards):
+        raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
+
+
+def _fit(context: Context, setup: Callable[..., Any], examples_from: str) -> Summary:
+    device = context.run.device()
+    from turncue_flows.recipes.pipeline.fitting import fit
+
+    examples, lineage = context.inputs[examples_from].folder, lineage_of(context)
+    schedule = getattr(context.run.recipe, context.name)
+    task = Task(partial(setup, lineage, examples, schedule), [examples, *lineage.files], context.folder / TRAINED)
+    return fit(context, task, schedule, device)
+
+
+def _encoder(context: Context) -> Summary:
+    if context.run.recipe.align:
+        _require_transcripts(context)
+    from turncue.turnfsm.setups import distillation
+
+    return _fit(context, distillation, "scenes")
+
+
+def _align(context: Context) -> Summary:
+    _require_transcripts(context)
+    from turncue.turnfsm.setups import alignment
+
+    return _fit(context, alignment, "features")
+
+
+def _train(context: Context) -> Summary:
+    from turncue.turnfsm.setups import state_prediction
+
+    return _fit(context, state_prediction, "features")
+
+
+def common_settings(run: "Run[Any]") -> list[Any]:
+    return [run.recipe.seed, run.recipe.compute.model_dump(exclude={"threads", "max_failures"})]
+
+
+def describe_training(done: Summary) -> str:
+    losses = ", ".join(f"{name.replace('_', ' ')} {value:.3f}" for name, value in done["losses"].items())
+    kept = f", best at step {done['best_step']}" if done["best_step"] != done["steps"] else ""
+    return f"{done['steps']} steps on {done['trainable']:,} weights{kept}; {losses}"
+
+
+ENCODER = Stage(
+    "encoder",
+    needs=("version", "scenes"),
+    reads=_transcripts,
+    settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, common_settings(run)],
+    work=_encoder,
+    describe=describe_training,
+    applies=lambda run: not run.recipe.start_from,
+)
+ALIGN = Stage(
+    "align",
+    needs=("version", "features"),
+    reads=_transcripts,
+    settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), common_settings(run)],
+    work=_align,
+    describe=describe_training,
+    applies=lambda run: not run.recipe.start_from and run.recipe.align is not None,
+)
+TRAIN = Stage(
+    "train",
+    needs=("features", "align"),
+    settings=lambda run: [run.recipe.train, run.recipe.model, common_settings(run)],
+    work=_train,
+    describe=describe_training,
+)

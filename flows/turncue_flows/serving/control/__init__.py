@@ -1,0 +1,1 @@
+"""The process that follows the registry, and tells a server's replicas what to run."""

@@ -1,0 +1,133 @@
+"""Keeps a server's plan in step with the registry, and carries its rollout forward."""
+
+import logging
+import os
+import shutil
+import tempfile
+import threading
+import time
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from turncue import TurncueError, bundle
+from turncue.canary.statistics import StepStatistics
+from turncue_flows import registry
+from turncue_flows.rollout import controller, servers, state
+from turncue_flows.rollout.store import Store
+from turncue_flows.serving.control.plan import CallReport, Plan, Trial
+from turncue_flows.storage.workdir import Workdir
+
+log = logging.getLogger("ray.serve")
+_REFETCH_DAMAGED_S = 60
+
+
+class _Damaged(TurncueError):
+    """Unlike a store that is down, this will not pass."""
+
+
+class Follower:
+    """Only an alias is followed, and only the champion has canaries. Any other model is read once."""
+
+    def __init__(self, ref: str) -> None:
+        self._ref, self._reporter = ref, uuid.uuid4().hex[:8]
+        self._server = os.environ.get(servers.NAME_VARIABLE, self._reporter)
+        self._scratch = tempfile.TemporaryDirectory(prefix="turncue-")
+        self._evidence: defaultdict[tuple[str, int], StepStatistics] = defaultdict(StepStatistics)
+        self._lock = threading.Lock()
+        self._announced, self._healthy, self._damaged = 0.0, True, dict[str, tuple[float, str]]()
+        self.folders: dict[str, Path] = {}
+        if not ref.startswith("models:"):
+            folder = bundle.resolve(ref)
+            self.plan = Plan(bundle.read_manifest(folder).name)
+            self.folders[self.plan.champion] = folder
+            return
+        self._store = Store(registry.connect(Workdir.choose()))
+        self.plan = Plan(self._current())
+        self.poll()
+
+    @property
+    def follows(self) -> bool:
+        return self._ref.startswith("models:") and "@" in self._ref
+
+    @property
+    def _has_canaries(self) -> bool:
+        return self._ref.rstrip("/") == f"models:/{registry.MODEL_NAME}@{registry.CHAMPION}"
+
+    def add(self, reports: Iterable[CallReport]) -> None:
+        with self._lock:
+            for trial, role, proxy_metrics, failed in reports:
+                getattr(self._evidence[trial.rollout, trial.step], role).add_call(proxy_metrics, failed)
+
+    def poll(self) -> None:
+        """While the registry is away nobody could stop a challenger, so the champion takes every new call."""
+        if not self.follows:
+            return
+        try:
+            trial = self._trial() if self._has_canaries else None
+            self.plan, self._healthy = Plan(self._current(), trial), True
+        except Exception as error:
+            if self._healthy:
+                log.warning("serving goes on with %s: %s", self.plan.champion, error)
+            self.plan, self._healthy = Plan(self.plan.champion), False
+        for name in self.folders.keys() - set(self.plan.models) if self._healthy else ():
+            shutil.rmtree(self.folders.pop(name).parent)
+
+    def stop(self) -> None:
+        if self._has_canaries:
+            with suppress(Exception):
+                self._store.remove_server(self._server)
+
+    def metrics(self, *, replicas_in_sync: bool = True) -> list[Metric]:
+        plan = self.plan
+        shares = GaugeMetricFamily("turncue_model_share", "Of new calls.", labels=["model", "role"])
+        shares.add_metric([plan.champion, "champion"], 1 - plan.trial.share if plan.trial and plan.trial.step else 1)
+        if plan.trial:
+            shares.add_metric([plan.trial.challenger, "challenger" if plan.trial.step else "shadow"], plan.trial.share)
+        in_sync = self._healthy and replicas_in_sync
+        return [
+            shares,
+            GaugeMetricFamily("turncue_in_sync", "Whether all replicas serve what the registry says.", in_sync),
+        ]
+
+    def _current(self) -> str:
+        return self._fetched(self._store.version(self._ref).uri)
+
+    def _trial(self) -> Trial | None:
+        if time.time() - self._announced > servers.BEAT_S:
+            self._store.announce_server(self._server, self.plan.champion.rsplit("/", 1)[1])
+            self._announced = time.time()
+        rollout = self._store.rollout()
+        with self._lock:
+            for key in [key for key in self._evidence if not rollout or key[0] != rollout.spec.id]:
+                del self._evidence[key]
+            seen = {key: evidence.model_copy(deep=True) for key, evidence in self._evidence.items()}
+        for (rollout_id, step), evidence in seen.items():
+            self._store.report(rollout_id, step, self._reporter, evidence)
+        if not rollout or not (rollout := controller.carry_on(self._store)):
+            return None
+        try:
+            challenger = self._fetched(registry.uri_of(rollout.spec.challenger))
+        except _Damaged as error:
+            controller.conclude(self._store, rollout, state.ROLLED_BACK, str(error))
+            return None
+        return Trial(rollout.spec.id, rollout.step, challenger, rollout.share)
+
+    def _fetched(self, uri: str) -> str:
+        found_at, damage = self._damaged.get(uri, (0, ""))
+        if time.time() - found_at < _REFETCH_DAMAGED_S:
+            raise _Damaged(damage)
+        if uri not in self.folders:
+            with tempfile.TemporaryDirectory(dir=self._scratch.name) as incoming:
+                folder = registry.download(uri, Path(incoming))
+                try:
+                    bundle.read_manifest(folder)
+                except TurncueError as error:
+                    self._damaged[uri] = (time.time(), damage := str(error).replace(str(folder), uri))
+                    raise _Damaged(damage) from None
+                self.folders[uri] = folder.rename(Path(tempfile.mkdtemp(dir=self._scratch.name), "bundle"))
+        return uri

@@ -1,0 +1,39 @@
+"""What the coordinator and the replicas tell each other."""
+
+from typing import NamedTuple
+
+from prometheus_client import Metric
+
+from turncue.canary.statistics import Role
+
+
+class Trial(NamedTuple):
+    """One step of a rollout. Step 0 is the shadow."""
+
+    rollout: str
+    step: int
+    challenger: str
+    share: float
+
+
+class Plan(NamedTuple):
+    champion: str
+    trial: Trial | None = None
+    stop: bool = False  # the server is stopping, so replicas end their calls
+
+    @property
+    def models(self) -> list[str]:
+        return [self.champion, *([self.trial.challenger] if self.trial else [])]
+
+
+class ReplicaStatus(NamedTuple):
+    metrics: list[Metric]
+    in_sync: bool  # it holds every model of the last plan
+    has_stopped: bool  # its calls are closed and stored
+
+
+class CallReport(NamedTuple):
+    trial: Trial
+    role: Role
+    proxy_metrics: dict[str, float]
+    failed: bool

@@ -1,0 +1,1 @@
+"""How many live calls a server holds."""

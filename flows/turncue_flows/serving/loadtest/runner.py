@@ -1,0 +1,52 @@
+"""Load-tests a server of our own, behind each ingress. Run as a module, it tests one and prints the results."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, cast
+
+from turncue.audio.pcm import to_int16
+from turncue.core.errors import TurncueError
+from turncue.evaluation.speed import call_like_audio
+from turncue_flows.compute import cluster
+from turncue_flows.core import console
+from turncue_flows.serving.launch import Ingress, serving
+from turncue_flows.serving.loadtest.traffic import most_streams
+from turncue_flows.serving.settings import ServerSettings
+from turncue_flows.storage.workdir import Workdir
+
+_MESSAGES_S = (0.08, 0.02)
+
+
+def load_test_url(url: str) -> list[dict[str, Any]]:
+    audio = to_int16(call_like_audio(120))
+
+    def report(streams: int, p99_s: float) -> None:
+        console.say(f"{streams} streams: p99 {1000 * p99_s:.0f} ms")
+
+    return [{"server": url} | most_streams(url, audio, message_s, report) for message_s in _MESSAGES_S]
+
+
+def load_test_own(model: str, workdir: Workdir) -> list[dict[str, Any]]:
+    """Each server has a process of its own, because Ray reads its ingress settings when it is imported."""
+    results = []
+    for ingress in ("direct", "proxy", "haproxy"):
+        command = [sys.executable, "-m", __name__, model, ingress, str(workdir.root)]
+        done = subprocess.run(command, stdout=subprocess.PIPE)
+        if done.returncode:
+            raise TurncueError(f"the load test behind {ingress} failed; see {workdir.log}")
+        results += json.loads(done.stdout.splitlines()[-1])
+    return results
+
+
+def _main(model: str, ingress: str, workdir: str) -> None:
+    port = cluster.free_port()
+    settings = ServerSettings(model=model, max_streams=10_000, anonymous=True)
+    with serving(settings, "127.0.0.1", port, Workdir.choose(Path(workdir)), cast(Ingress, ingress)):
+        results = load_test_url(f"ws://127.0.0.1:{port}/v1/stream")
+    print(json.dumps([result | {"server": ingress} for result in results]))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

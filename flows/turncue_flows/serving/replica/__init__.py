@@ -1,0 +1,1 @@
+"""The process that holds sockets and runs models."""

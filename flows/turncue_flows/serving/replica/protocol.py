@@ -1,0 +1,77 @@
+"""What clients may send, and how much of it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, StrictInt, StrictStr, ValidationError
+
+from turncue.audio.pcm import Encoding
+from turncue.bundle.policy import Eagerness
+from turncue.core.clock import SAMPLE_RATE
+from turncue.core.config import Config
+from turncue.core.errors import describe
+
+MAX_MESSAGE_BYTES = 10 * 2**20
+MAX_COMMAND_CHARACTERS = 1000
+MAX_BACKLOG_BYTES = 32 * 2**20  # 17 minutes at 16 kHz
+MESSAGES_PER_S, MESSAGE_BURST = 500, 50_000
+MAX_UNREAD = 10_000
+RETRY_AFTER_S = 5
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
+
+# WebSocket close codes
+DONE, CLIENT_FAULT, SERVER_FAULT, RESTARTING, TRY_LATER = 1000, 1008, 1011, 1012, 1013
+
+
+class AudioOptions(Config):
+    sample_rate: int = SAMPLE_RATE
+    encoding: Encoding = "pcm16"
+
+
+class StreamOptions(AudioOptions):
+    eagerness: Eagerness = "medium"
+    frames: bool = False
+    offset: float = 0
+    capture: bool = Field(True, description="False keeps this call out of a server's capture.")
+
+    def for_stream(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"capture"})
+
+
+class Playback(Config):
+    type: Literal["playback"]
+    active: StrictBool
+
+
+class Update(Config):
+    """It applies from the next step. What it leaves out stays as it is."""
+
+    type: Literal["update"]
+    eagerness: Eagerness | None = None
+
+
+class Close(Config):
+    type: Literal["close"]
+
+
+class Mark(Config):
+    """It comes back once all audio before it has been decided."""
+
+    type: Literal["mark"]
+    id: StrictInt | StrictStr
+
+
+Command = Annotated[Playback | Update | Mark | Close, Field(discriminator="type")]
+
+
+class Refusal(Exception):
+    """The server will not take this request. `reason` is a label for metrics."""
+
+    def __init__(self, status: int, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.reason = status, reason
+
+
+def error_message(error: Exception | str) -> dict[str, object]:
+    message = describe(error) if isinstance(error, ValidationError) else getattr(error, "detail", str(error))
+    later = {"retry_after": RETRY_AFTER_S} if isinstance(error, Refusal) and error.status == 503 else {}
+    return {"type": "error", "message": message, **later}

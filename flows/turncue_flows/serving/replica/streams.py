@@ -1,0 +1,71 @@
+"""A replica's live streams: how one begins, and what is left to do when it ends."""
+
+import asyncio
+import logging
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+from fastapi import WebSocket
+
+from turncue_flows.serving.capture import Recorder
+from turncue_flows.serving.control.plan import CallReport
+from turncue_flows.serving.replica import protocol
+from turncue_flows.serving.replica.batcher import Batcher
+from turncue_flows.serving.replica.call import Call, ModelRun
+from turncue_flows.serving.replica.metrics import Metrics
+from turncue_flows.serving.replica.models import Models
+from turncue_flows.serving.replica.sockets import Sockets
+from turncue_flows.serving.settings import ServerSettings
+
+_MAX_UNSTORED_CALLS = 200
+
+
+class Streams:
+    def __init__(self, sockets: Sockets, models: Models, settings: ServerSettings, metrics: Metrics) -> None:
+        self._sockets, self._models, self._settings, self._metrics = sockets, models, settings, metrics
+        self._batcher, self._open = Batcher(metrics, self._failed), 0
+        self._storing = ThreadPoolExecutor(1, thread_name_prefix="capture")
+        self._unstored: set[Recorder] = set()
+
+    async def serve(self, socket: WebSocket) -> None:
+        self._sockets.admit(socket, is_full=self._open >= self._settings.max_streams)
+        options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
+        call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
+        model, capture = call.answering.model.name, self._settings.capture
+        if capture and options.capture and random.random() < capture.share:
+            try:
+                call.recorder = Recorder(capture, options.sample_rate, model)
+            except OSError:
+                self._metrics.capture_failures.inc()
+        self._open += 1
+        with self._sockets.holding(call):
+            await call.run(socket)
+
+    async def wait_until_stored(self) -> None:
+        while self._open or self._unstored:
+            await asyncio.sleep(0.02)
+
+    def _failed(self, run: ModelRun) -> None:
+        """Told at once, since a shadow's call may go on for hours."""
+        if run.call.trial:
+            self._models.report(CallReport(run.call.trial, run.role, {}, failed=True))
+        run.call.fail(run)
+
+    def _ended(self, call: Call) -> None:
+        self._open -= 1
+        for run in call.runs:
+            if call.trial and not run.failed:
+                self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), failed=False))
+        if call.recorder and len(self._unstored) >= _MAX_UNSTORED_CALLS:
+            self._metrics.capture_failures.inc()
+        elif call.recorder:
+            self._unstored.add(call.recorder)
+            self._storing.submit(self._store, call.recorder)
+
+    def _store(self, recorder: Recorder) -> None:
+        try:
+            recorder.store()
+        except Exception as error:
+            logging.getLogger("ray.serve").warning("a call was not captured: %s", error)
+            self._metrics.capture_failures.inc()
+        self._unstored.discard(recorder)

@@ -1,1 +1,0 @@
-"""The stages of a run. Each is one function from a `Context` to a summary, and writes only into its own folder."""

@@ -1,0 +1,24 @@
+"""The small JSON files by which work is recorded, and found again."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+Summary = dict[str, Any]
+
+
+def fingerprint(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_jsonable_python(value)).encode()).hexdigest()[:12]
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Whole or not at all."""
+    partial = path.with_suffix(".partial")
+    partial.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", "utf-8")
+    partial.replace(path)
+
+
+CURVE = "curve.jsonl"

@@ -1,0 +1,43 @@
+import numpy as np
+import pytest
+
+from support.commands import json_lines, turncue
+from turncue.audio.effects import at_level, coloured_noise
+from turncue.corpus.schema import flac_audio, write_rows
+
+
+def test_eval_scores_the_model_beside_both_baselines(sample_rows, tmp_path):
+    write_rows(sample_rows[:40], tmp_path / "rows.parquet")
+    (report,) = json_lines(turncue("eval", tmp_path / "rows.parquet", "--json"))
+    assert report["all"]["counts"]["clips"] == 40
+    assert list(report["all"]["systems"]) == ["turncue", "silence_timer", "smart_turn"]
+    for figures in report["all"]["systems"].values():
+        assert figures["turns_ended"]["value"] > 0.8
+        assert figures["mean_wait_s"]["low"] <= figures["mean_wait_s"]["value"] <= figures["mean_wait_s"]["high"]
+    assert report["all"]["systems"]["silence_timer"]["mean_wait_s"]["value"] == 0.6
+    assert report["kind=short_answer"]["counts"]["holds"] == 0
+    ours, _, baseline = (figures.get("cutoffs_at_300ms") for figures in report["all"]["systems"].values())
+    saved = report["all"]["systems"]["smart_turn"]["cutoffs_at_300ms_saved"]
+    assert saved["value"] == pytest.approx(1 - ours["value"] / baseline["value"], abs=1e-3)
+
+
+def test_turns_are_sliced_by_how_noisy_they_are(sample_rows, tmp_path):
+    rng, turns = np.random.default_rng(0), [row for row in sample_rows if row.spans and row.duration < 1.5][:6]
+    noisy = [
+        row.model_copy(update={"audio": flac_audio(samples + at_level(coloured_noise(rng, len(samples), 0), level))})
+        for row, level in zip(turns, [-35, -35, -35, -52, -52, -90], strict=True)
+        for samples in [row.samples()]
+    ]
+    write_rows(noisy, tmp_path / "rows.parquet")
+    (report,) = json_lines(turncue("eval", tmp_path / "rows.parquet", "--no-smart-turn", "--json"))
+    assert [report[f"noise={name}"]["counts"]["clips"] for name in ("loud", "moderate", "quiet")] == [3, 2, 1]
+
+
+@pytest.mark.slow
+def test_bench_gives_ratios():
+    (measures,) = json_lines(turncue("bench", "--seconds", 20, "--json"))
+    assert len(measures) == 4
+    assert all(
+        measure["ratio"] == pytest.approx(measure["turncue_ms"] / measure["baseline_ms"])
+        for measure in measures.values()
+    )

@@ -1,0 +1,142 @@
+"""A replica whose models fail, whose callers change their settings, or that stops."""
+
+import json
+from contextlib import suppress
+from types import SimpleNamespace
+
+import pytest
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from support.bundles import crashing, with_policy
+from support.commands import wait_for
+from support.listening import assert_same, hear, of_type
+from support.replica import replica
+from support.server import converse, last_words, metric
+from support.traffic import assert_whole_turns
+from turncue import Detector, bundle
+from turncue.audio.pcm import to_int16
+from turncue.client import Client
+from turncue_flows.compute.cluster import free_port
+from turncue_flows.serving.control.plan import Trial
+from turncue_flows.serving.replica import conversations
+
+
+def greeter(running):
+    return converse(running.address, [])[0]["model"]
+
+
+def test_after_a_load_error_it_tries_again_and_is_out_of_sync_until_then():
+    with replica() as running:
+        assert metric(running.address, "in_sync") == 1
+        running.spoils_transfers = True
+        running.plan("next", next=bundle.resolve(None))
+        wait_for(lambda: metric(running.address, "model_failures_total", model="next"), 30)
+        wait_for(lambda: metric(running.address, "in_sync") == 0, 30)
+        assert greeter(running) == running.champion
+        running.spoils_transfers = False
+        wait_for(lambda: greeter(running) == "next" and metric(running.address, "in_sync") == 1, 90)
+
+
+@pytest.mark.slow
+def test_a_challenger_is_failed_by_three_load_errors_and_not_by_one(tmp_path):
+    with replica() as running:
+        running.spoils_transfers = True
+        running.plan(running.champion, Trial("first", 1, "sound", 1), sound=bundle.resolve(None))
+        wait_for(lambda: metric(running.address, "model_failures_total", model="sound"), 30)
+        running.spoils_transfers = False
+        wait_for(lambda: greeter(running) == "sound", 30)
+        assert not any(report.failed for report in running.reports)
+
+        running.plan(running.champion, Trial("second", 1, "broken", 1), broken=crashing(tmp_path / "broken", 0))
+        wait_for(lambda: any(report.failed for report in running.reports), 60)
+        assert metric(running.address, "model_failures_total", model="broken") == 3
+
+
+@pytest.mark.parametrize(
+    "moment", ["in a turn", *(pytest.param(one, marks=pytest.mark.slow) for one in ("at its end", "between turns"))]
+)
+def test_the_champion_takes_over_the_call_of_a_challenger_that_crashes(detector, two_turns, tmp_path, moment):
+    audio = to_int16(two_turns).tobytes()
+    expected = hear(detector, [audio], offset=100, frames=True)
+    first, second = of_type(expected, "turn_end")
+    crash_at = {
+        "in a turn": second["start"] + 1,
+        "at its end": first["time"] - 0.08,
+        "between turns": first["time"] + 1,
+    }
+    challenger = crashing(tmp_path / "crashing", after_steps=round((crash_at[moment] - 100) / 0.08))
+    messages = [audio[start : start + 9999] for start in range(0, len(audio), 9999)]  # they split samples too
+    with replica() as running:
+        running.plan(running.champion, Trial("rollout", 1, "crashing", 1), crashing=challenger)
+        wait_for(lambda: greeter(running) == "crashing", 60)
+        ready, *said = converse(running.address, messages, "offset=100&frames=true")
+        (failure,) = wait_for(lambda: [report for report in running.reports if report.failed], 30)
+        assert greeter(running) == running.champion
+        wait_for(lambda: not metric(running.address, "open_streams"), 30)
+        assert not metric(running.address, "open_streams", model="crashing")
+
+    assert (ready["model"], failure.role) == ("crashing", "challenger")
+    assert_whole_turns([output for output in said if output["type"] != "frame"])
+    frame_times = [[frame["time"] for frame in of_type(heard, "frame")] for heard in (said, expected)]
+    assert frame_times[0] == frame_times[1]
+    for got, wanted in zip(of_type(said, "turn_end"), (first, second), strict=True):
+        assert (got["turn"], got["start"], got["reason"]) == (wanted["turn"], wanted["start"], wanted["reason"])
+        assert got["time"] == pytest.approx(wanted["time"], abs=0.25)
+
+
+def test_an_update_applies_in_order_with_the_audio(two_turns, tmp_path):
+    patient, audio = with_policy(tmp_path / "patient", "low", min_silence_s=2), to_int16(two_turns).tobytes()
+    with Detector.load(patient).stream() as stream:
+        expected = stream.push(audio)
+        stream.update(eagerness="low")
+        expected += stream.push(audio)
+    assert [event.time - event.end > 1.99 for event in expected if event.type == "turn_end"] == [0, 0, 1, 1]
+    mistakes = [{"type": "update", "eagerness": "high", "speed": 2}, {"type": "update", "eagerness": "keen"}]
+    with replica(model=str(patient)) as running:
+        _, *said = converse(running.address, [*mistakes, audio, {"type": "update", "eagerness": "low"}, audio])
+    assert "speed: unknown key" in said[0]["message"]
+    assert "eagerness" in said[1]["message"]
+    assert_same(said[2:], [event.to_dict() for event in expected])
+
+
+@pytest.mark.slow
+def test_a_client_carries_its_turn_and_its_update_over_to_the_next_server(two_turns, tmp_path):
+    patient, port = str(with_policy(tmp_path / "patient", "low", min_silence_s=2)), free_port()
+    with Client(f"127.0.0.1:{port}").stream() as stream:
+        with replica(port, model=patient) as running:
+            events = stream.push(two_turns)
+            stream.update(eagerness="low")
+            events += stream.push(two_turns[:24000])
+            assert (events[-1].type, events[-1].turn) == ("turn_start", 3)
+            running.end_calls()
+            assert "stopping; try again" in converse(running.address, [])[0]["message"]
+        with replica(port, model=patient):
+            events += stream.push(two_turns[24000:]) + stream.close()
+    assert_whole_turns([event.to_dict() for event in events])
+    assert [event.time - event.end > 1.99 for event in events if event.type == "turn_end"] == [0, 0, 1, 1]
+
+
+@pytest.mark.slow
+def test_conversations_have_the_limits_and_the_last_words_of_streams(monkeypatch):
+    """An echo stands in for the tape model, which has to be trained first."""
+    echo = SimpleNamespace(hold=lambda blocks: ((block, block) for block in blocks))
+    model = SimpleNamespace(manifest=SimpleNamespace(speech=None))
+    monkeypatch.setattr(conversations, "_load_tape_model", lambda *_: model)
+    monkeypatch.setattr("turncue.tape.runtime.conversation.Conversation.of", lambda *_, **__: echo)
+    monkeypatch.setattr("turncue_flows.serving.replica.protocol.MESSAGE_BURST", 50)
+    monkeypatch.setattr("turncue_flows.serving.replica.protocol.MESSAGES_PER_S", 1)
+    with replica(tape="bundled") as running:
+        url = f"ws://{running.address}/v1/converse"
+        with connect(url, proxy=None) as talker, connect(url, proxy=None) as flood:
+            with connect(url, proxy=None) as third:
+                assert last_words(third) == ("the server is full; try again in 5 s", 1013)
+            with suppress(ConnectionClosed):
+                for _ in range(1000):
+                    flood.send(b"")
+            assert last_words(flood) == ("more than 1 messages a second; send longer ones", 1008)
+            assert json.loads(talker.recv())["type"] == "ready"
+            talker.send(bytes(2560))
+            assert isinstance(talker.recv(), bytes)
+            running.end_calls()
+            assert last_words(talker) == ("the server is stopping; connect again", 1012)

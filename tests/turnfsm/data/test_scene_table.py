@@ -1,0 +1,109 @@
+"""The recipe's table of event kinds drives the composer."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import yaml
+
+from turncue import TurncueError
+from turncue.audio.effects import rms
+from turncue.corpus.pools import Surroundings
+from turncue.corpus.schema import Label
+from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EVENT_KINDS
+from turncue.turnfsm.data.scenes import compose
+from turncue_flows.recipes.recipe import load_recipe
+
+CLEAN = ["noisy_share=0", "room_share=0", "telephone_share=0", "colour_share=0", "level_db=[-20, -20]"]
+
+
+def scenes_with(rows, *settings, overlap_s=None):
+    config = load_recipe("small", [f"scenes.{setting}" for setting in (*CLEAN, *settings)]).scenes
+    around = Surroundings([row for row in rows if row.label is Label.NOISE], [])
+    return list(compose(rows, around, config, np.random.default_rng(0), overlap_s))
+
+
+def only(kind):
+    return ["echo_before_share=0", *(f"events.{name}.weight=0" for name in EVENT_KINDS if name != kind)]
+
+
+def turns_of(scenes):
+    return [turn for _, turns in scenes for turn in turns]
+
+
+def test_weights_choose_the_kinds_and_a_change_keeps_the_rest_of_its_kind(sample_rows):
+    turns = turns_of(scenes_with(sample_rows, *only("far_field"), "events.far_field.keep_s=[0.2, 0.2]", overlap_s=40))
+    assert all(turn.distant and turn.playback and not turn.text for turn in turns)
+    assert {0.2, 0.4} <= (lengths := {round(turn.end - turn.start, 3) for turn in turns}) and max(lengths) == 0.4
+    assert scenes_with(sample_rows, *only(None), overlap_s=40) == []
+
+
+def test_a_recipe_adds_a_kind_of_its_own(sample_rows):
+    aside = "events.aside={weight: 1, rows: [request], label: not_addressed, keep_s: [1, 1], gain_db: [-30, -30]}"
+    scenes = scenes_with(sample_rows, *only(None), aside, overlap_s=10)
+    assert {turn.label for turn in turns_of(scenes)} == {Label.NOT_ADDRESSED}
+    assert all(10 ** (-65 / 20) < rms(audio) < 10 ** (-45 / 20) for audio, _ in scenes)
+
+
+def test_the_table_drives_turn_scenes_too(sample_rows):
+    rows = [row for row in sample_rows if row.spans][:10]
+    settings = ["fragment_share=0", "hesitation_share=1", "distant_share=1", "voice_change_share=0"]
+    assert all(turn.distant for turn in turns_of(scenes_with(rows, *settings)))
+    turns = turns_of(scenes_with(rows, *settings, "events.turn.augment=[pad]"))
+    assert not any(turn.distant or turn.cut_short for turn in turns)
+    lengths = sorted(row.spans[-1][1] - row.spans[0][0] for row in rows)
+    assert sorted(turn.end - turn.start for turn in turns) == pytest.approx(lengths)
+
+
+@pytest.mark.parametrize("augment", [[], *([name] for name in AUGMENTATIONS), list(AUGMENTATIONS)], ids=str)
+def test_any_choice_of_augmentations_keeps_turns_in_order_and_inside_the_audio(sample_rows, augment):
+    always = [f"{name}_share=1" for name in ("hesitation", "echo", "echo_before")]
+    kind = f"events.any={{weight: 1, rows: [speech, noise], augment: {augment}}}"
+    for audio, turns in scenes_with(sample_rows, *only(None), *always, kind, overlap_s=20):
+        edges = [0, *(edge for turn in turns for span in turn.spans for edge in span), len(audio) / 16000]
+        assert np.isfinite(audio).all() and np.diff(edges).min() > -0.01
+
+
+def test_a_saved_recipe_records_the_tables_and_loads_as_it_was(tmp_path):
+    changes = ["scenes.events.word.weight=2", "scenes.events.mine.rows=[late]", "train.targets.teacher_fade=false"]
+    recipe = load_recipe("small", changes)
+    saved = recipe.as_file()
+    assert saved["scenes"]["events"]["request"]["keep_s"] == [1.1, 2]
+    assert saved["train"]["targets"]["teacher_fade"] is False
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(saved, sort_keys=False))
+    assert load_recipe(str(tmp_path / "recipe.yaml")) == recipe
+
+
+def test_a_recipe_saved_without_the_tables_keeps_its_values(tmp_path):
+    shares = ("noisy", "room", "telephone", "sound", "fragment", "hesitation", "distant", "playback", "echo")
+    scenes = {"copies": 3, "length_s": 9, "overlap_hours": 2} | {f"{name}_share": 0.11 for name in shares}
+    scenes |= {"level_db": [-30, -20], "snr_db": [5, 9], "pitch": [0.9, 1], "tempo": [1, 1.1]}
+    train = {"teacher_weight": 0.1, "feature_dropout": 0.2, "max_scene_steps": 99, "pause_weights": {"a*": 2}}
+    train |= {"tasks": "rejection", "single_path": True}
+    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"scenes": scenes, "train": train}))
+    loaded = load_recipe(str(tmp_path / "recipe.yaml")).as_file()
+    assert scenes.items() <= loaded["scenes"].items() and train.items() <= loaded["train"].items()
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ("scenes.events.far_feild.weight=3", "scenes.events: far_feild is none of turn, .*far_field"),
+        ("scenes.events.word.wieght=3", r"word\.wieght: unknown key \(did you mean weight\?\)"),
+        ("scenes.events.mine={rows: [late], wieght: 3}", r"mine\.wieght: unknown key"),
+        ("scenes.events.word.augment=[pad, ecko]", r"word\.augment\.1: Input should be .*'echo'"),
+        ("scenes.events.word=0", "scenes.events: give each kind its settings"),
+        ("scenes.stretched_s=[0, 1]", r"stretched_s\.0: Input should be greater than 0"),
+        ("scenes.fragment_share=1", "fragment_share: Input should be less than 1"),  # no turn would ever come
+        ("train.targets.teacher_fades=false", r"teacher_fades: unknown key \(did you mean teacher_fade\?\)"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(setting, cause):
+    with pytest.raises(TurncueError, match=cause):
+        load_recipe("small", [setting])
+
+
+def test_reading_a_recipe_imports_no_torch():
+    code = "import sys, turncue_flows.recipes.recipe as r; r.load_recipe('small'); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
