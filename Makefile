@@ -2,7 +2,9 @@ PYTHON ?= python3.11
 BIN := .venv/bin
 FRAMEWORKS ?= pipecat-ai==1.15.0 livekit-agents==1.8.10
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-# HAProxy listens on every interface, so these checks get a network with nothing else in it.
+# Two at a time. Threads that spin while they wait would starve the other.
+PYTEST := OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest --numprocesses 2 --dist loadgroup
+# A cluster's HAProxy listens on every interface, so these checks get a network with nothing else in it.
 IN_OWN_NETWORK := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' sh
 conda = -@test -x .tools/bin/$(1) || ! command -v micromamba >/dev/null || \
 	micromamba $$(test -d .tools && echo install || echo create) --quiet --yes --prefix $(CURDIR)/.tools --channel conda-forge $(2)
@@ -40,11 +42,11 @@ tools:
 	touch $@
 
 test: lint tools .venv-frameworks/installed
-	$(BIN)/pytest
+	$(PYTEST)
 	.venv-frameworks/bin/pytest tests/frameworks
 
 test-all: test
-	$(BIN)/pytest -m slow -rA
+	$(PYTEST) -m slow -rA
 	$(MAKE) drills check-deploy
 
 drills: install tools

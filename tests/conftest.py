@@ -20,6 +20,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under xdist, the tests that share the Ray cluster stay in one process, and so do those of any other file."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("cluster" if "cluster" in item.fixturenames else item.path.stem))
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     return Path(os.environ.get("TURNCUE_TEST_DATA", Path(__file__).parents[2] / "shared")).absolute()
