@@ -10,9 +10,9 @@ from turncue.audio.pcm import Chunk
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Server
-from turncue.streaming.aio.controls import StreamControls
 from turncue.streaming.aio.replay import Outputs
 from turncue.streaming.aio.stream import AsyncStream
+from turncue.streaming.controls import StreamControls
 
 __all__ = ["AsyncStream", "Client", "RemoteStream"]
 

@@ -20,7 +20,7 @@ from turncue.corpus.synthesis.sounds import draw_sound
 KNOWN_WEAKNESS = pytest.mark.xfail(strict=True, reason="the bundled model fails this; see docs/model-card.md")
 LEAD_S = 0.5
 # Of 30. A tenth is the bar, as for every case; 7 keeps the model from getting worse.
-MOST_FROM_AFAR = pytest.mark.parametrize("most", [pytest.param(3, marks=KNOWN_WEAKNESS), 7])
+MOST_FAR_FIELD = pytest.mark.parametrize("most", [pytest.param(3, marks=KNOWN_WEAKNESS), 7])
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
 
@@ -138,7 +138,7 @@ def over_the_agent(detector, samples):
     return of_type(hear(detector, [in_a_room(samples)], playback=True), "interrupt", *CLOSERS)
 
 
-def test_feedback_leaves_the_agent_talking(detector, cases):
+def test_a_backchannel_leaves_the_agent_talking(detector, cases):
     assert_mostly(
         cases["feedback"], lambda row: [e["type"] for e in over_the_agent(detector, row.samples())] == ["backchannel"]
     )
@@ -160,7 +160,7 @@ def test_knocks_and_tones_do_not_stop_the_agent(detector):
     assert sum(bool(of_type(over_the_agent(detector, draw_sound(rng)), "interrupt")) for _ in range(30)) <= 3
 
 
-def from_afar(cases, seed, seconds, through_a_loudspeaker):
+def far_field_talk(cases, seed, seconds, through_a_loudspeaker):
     """Talk that goes on, 12 to 22 dB under the user, with more room in it than direct sound."""
     rng, rows = np.random.default_rng(seed), cases["finished"] + cases["sentences"] + cases["objection"]
     talk = np.concatenate([rows[index].samples() for index in rng.permutation(len(rows))[:9]])[: 16000 * seconds]
@@ -171,20 +171,20 @@ def from_afar(cases, seed, seconds, through_a_loudspeaker):
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["across the room", "television or echo"])
-def heard_from_afar(detector, cases, request):
-    return [over_the_agent(detector, from_afar(cases, seed, 8, request.param)) for seed in range(30)]
+def heard_far_field(detector, cases, request):
+    return [over_the_agent(detector, far_field_talk(cases, seed, 8, request.param)) for seed in range(30)]
 
 
-@MOST_FROM_AFAR
-def test_talk_from_afar_does_not_stop_the_agent(heard_from_afar, most):
-    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_from_afar) >= 20
-    assert sum(bool(of_type(events, "interrupt")) for events in heard_from_afar) <= most
+@MOST_FAR_FIELD
+def test_far_field_talk_does_not_stop_the_agent(heard_far_field, most):
+    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_far_field) >= 20
+    assert sum(bool(of_type(events, "interrupt")) for events in heard_far_field) <= most
 
 
-@MOST_FROM_AFAR
+@MOST_FAR_FIELD
 def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
     def is_answered(seed):
-        audio, stream = in_a_room(from_afar(cases, seed, 3, True)), detector.stream()
+        audio, stream = in_a_room(far_field_talk(cases, seed, 3, True)), detector.stream()
         stream.playback, cut = True, round(16000 * (LEAD_S + 2.8))
         events = stream.push(audio[:cut])
         stream.playback = False
@@ -195,7 +195,7 @@ def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
 
 def test_a_request_stops_the_agent_through_its_echo(detector, cases):
     def holds(row):
-        audio = from_afar(cases, len(row.samples()), 9, True)
+        audio = far_field_talk(cases, len(row.samples()), 9, True)
         audio[48000:][: len(row.samples())] += row.samples()
         times = [event["time"] - LEAD_S - 3 for event in of_type(over_the_agent(detector, audio), "interrupt")]
         return bool(times) and 0 < times[0] < row.duration
@@ -203,7 +203,7 @@ def test_a_request_stops_the_agent_through_its_echo(detector, cases):
     assert_mostly(cases["finished"], holds)
 
 
-def test_feedback_soon_after_a_request_leaves_the_agent_talking(detector, cases):
+def test_a_backchannel_soon_after_a_request_leaves_the_agent_talking(detector, cases):
     def holds(row):
         stream = detector.stream()
         stream.push(in_a_room(cases["finished"][len(row.samples()) % 24].samples(), 1.2))

@@ -11,12 +11,12 @@ from turncue.streaming.machine import TurnMachine
 QUIET = FrameProbabilities(p_speech=0, p_end=0, p_accept=1, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
 TALK = QUIET._replace(p_speech=1)
 DONE = QUIET._replace(p_end=0.9)
-FEEDBACK = DONE._replace(p_backchannel=0.9)
+BACKCHANNEL = DONE._replace(p_backchannel=0.9)
 DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 
 def run(*stretches, close=False):
-    """Each stretch is a number of steps, their beliefs, and optionally playback."""
+    """Each stretch is a number of steps, their probabilities, and optionally playback."""
     steps = [(probabilities, bool(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
     machine = TurnMachine(Policy())
     events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
@@ -58,12 +58,12 @@ def test_a_noise_after_a_request_does_not_reject_the_request():
     assert run((9, TALK), (3, QUIET), (3, DONE._replace(p_accept=0)))[-1] == ("turn_end", 1.04, "complete")
 
 
-def test_feedback_during_playback_is_a_backchannel():
-    assert run((4, TALK, True), (9, FEEDBACK, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
+def test_brief_agreement_during_playback_is_a_backchannel():
+    assert run((4, TALK, True), (9, BACKCHANNEL, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
 
 
-def test_feedback_within_half_a_second_of_the_end_of_playback_is_an_answer():
-    assert run((4, TALK, True), (6, FEEDBACK, True), (1, DONE))[-1] == ("turn_end", 0.88, "complete")
+def test_a_backchannel_within_half_a_second_of_the_end_of_playback_is_an_answer():
+    assert run((4, TALK, True), (6, BACKCHANNEL, True), (1, DONE))[-1] == ("turn_end", 0.88, "complete")
 
 
 def test_talking_on_over_the_agent_interrupts_within_three_seconds_and_the_turn_goes_on():
@@ -103,7 +103,7 @@ def test_talk_at_the_users_level_stops_the_agent_whatever_the_model_makes_of_it(
     assert (events[-1][0] == "interrupt") == stops
 
 
-def test_the_tail_of_the_agents_echo_is_neither_a_turn_nor_feedback():
+def test_the_tail_of_the_agents_echo_is_neither_a_turn_nor_a_backchannel():
     echo = TALK._replace(**DISTANT)
     events = run((20, echo, True), (3, echo), (4, DONE._replace(**DISTANT)), (9, DONE))
     assert events == [("turn_start", 0.08), ("turn_rejected", 2.16, "not_addressed")]
@@ -121,7 +121,7 @@ any_probabilities = st.builds(
 
 @settings(max_examples=300)
 @given(st.lists(st.tuples(st.integers(1, 35), any_probabilities, st.booleans()), min_size=1, max_size=20))
-def test_any_beliefs_give_well_formed_turns(stretches):
+def test_any_probabilities_give_well_formed_turns(stretches):
     turns = " ".join(event[0] for event in run(*stretches, close=True)).split("turn_start")
     assert turns[0] == ""
     for turn in turns[1:]:
@@ -132,5 +132,5 @@ def test_any_beliefs_give_well_formed_turns(stretches):
 
 
 def test_the_silence_between_backchannels_is_not_talking_over_the_agent():
-    events = run(*[(5, TALK, True), (6, FEEDBACK, True)] * 4, (3, FEEDBACK, True))
+    events = run(*[(5, TALK, True), (6, BACKCHANNEL, True)] * 4, (3, BACKCHANNEL, True))
     assert [event[0] for event in events] == ["turn_start", "backchannel"]

@@ -11,8 +11,8 @@ from turncue.bundle.policy import Eagerness
 from turncue.client import Client
 from turncue.core.clock import STEP_S
 from turncue.core.errors import TurncueError
-from turncue.streaming.aio.controls import checked_eagerness
 from turncue.streaming.aio.stream import AsyncStream
+from turncue.streaming.controls import checked_eagerness
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import CLOSERS, Event
 

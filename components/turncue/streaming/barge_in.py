@@ -38,7 +38,7 @@ def is_far_field(config: BargeInConfig, step: FrameProbabilities) -> bool:
 def after_overlap(
     config: BargeInConfig, talker: Talker, step: FrameProbabilities, *, time: float, speaking: bool, user_power: float
 ) -> tuple[Talker, float]:
-    """Takes in one step during playback. Also returns how far to believe that it asks for the floor."""
+    """Takes in one step during playback. Also returns the probability that it asks for the floor, once weighed."""
     is_faint = talker.power < user_power * power_of(-config.faint_below_db)
     if is_faint and talker.not_addressed >= config.faint_not_addressed:
         talker = talker._replace(barge_in_s=max(0, talker.barge_in_s - STEP_S))

@@ -23,7 +23,7 @@ from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.lanes import Lanes
 from turncue.streaming.stream import Stream, check_options
 
-# Each belief is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
+# Each probability is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
 _ANSWERS = {
     "p_speech": (State.SILENCE, State.LISTEN),
     "p_end": (State.LISTEN, State.SUBMIT),
@@ -45,12 +45,8 @@ class Detector:
         self._probes = np.array(
             [[probe(state, playback) for state in QUESTIONS] for playback in (False, True)], np.int64
         )
-        self._answers = np.array(
-            [
-                probe(asked) * len(State) + answer
-                for asked, answer in map(_ANSWERS.__getitem__, FrameProbabilities._fields[:-1])
-            ]
-        )
+        answers = [_ANSWERS[name] for name in FrameProbabilities._fields[:-1]]
+        self._answers = np.array([probe(asked) * len(State) + answer for asked, answer in answers])
         self._lock = fork_safe_lock()
         self._released: deque[int] = deque()
 
@@ -153,7 +149,7 @@ class Detector:
         return audio
 
     def _run_lanes(self, stream: Stream, lanes: Lanes) -> np.ndarray:
-        """The beliefs of every step that one stream has waiting."""
+        """The probabilities of every step that one stream has waiting."""
         heard = stream.take(stream.waiting_steps)
         resampler, state, starts = stream.resampler, self.engine.slots, np.array(lanes.starts)
         steps = sliding_window_view(heard, resampler.history + resampler.step_samples)[:: resampler.step_samples]

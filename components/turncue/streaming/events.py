@@ -52,9 +52,6 @@ class Frame:
 def from_dict(fields: dict[str, Any]) -> Event | Frame:
     """Fields that a newer server adds are passed over."""
     if fields["type"] == "frame":
-        return Frame(
-            fields["time"],
-            fields["state"],
-            FrameProbabilities._make(map(fields.__getitem__, FrameProbabilities._fields)),
-        )
+        probabilities = FrameProbabilities._make(fields[name] for name in FrameProbabilities._fields)
+        return Frame(fields["time"], fields["state"], probabilities)
     return Event(*map(fields.get, Event.__match_args__))  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from turncue.audio.resample import resampler_for
 from turncue.bundle.policy import Eagerness
 from turncue.core.clock import STEP_S, Samples
 from turncue.core.errors import TurncueError
+from turncue.streaming.controls import StreamControls
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
 
@@ -30,19 +31,11 @@ def check_options(sample_rate: float, encoding: Encoding, offset: float) -> None
         raise TurncueError(f"offset must be 0 or more seconds, not {offset}")
 
 
-def checked_playback(value: object) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise TurncueError(f"playback must be True or False, not {value!r}")
-    return bool(value)
-
-
-class Stream:
+class Stream(StreamControls):
     """Made by `Detector.stream`. Set `playback` while the agent speaks; it applies from the step under way."""
 
-    # So that setting anything else, which would have no effect, raises.
     __slots__ = (
-        *("detector", "resampler", "machine", "slot", "__weakref__"),
-        *("_sample_rate", "_playback", "_eagerness", "_encoding", "_offset", "_frames"),
+        *("detector", "resampler", "machine", "slot", "_encoding", "_offset", "_frames"),
         *("_pending", "_partial_sample", "_steps", "_samples", "_release"),
     )
 
@@ -56,8 +49,8 @@ class Stream:
         offset: float,
         frames: bool,
     ) -> None:
-        self.detector, self._sample_rate, self._playback = detector, sample_rate, False
-        self._encoding, self._eagerness, self._offset, self._frames = encoding, eagerness, offset, frames
+        super().__init__(sample_rate, eagerness)
+        self.detector, self._encoding, self._offset, self._frames = detector, encoding, offset, frames
         self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(eagerness))
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
@@ -71,26 +64,6 @@ class Stream:
 
     def __exit__(self, *_: object) -> None:
         self.abandon()  # nobody is left to hear its last events
-
-    @property
-    def sample_rate(self) -> int:
-        return self._sample_rate
-
-    @property
-    def playback(self) -> bool:
-        return self._playback
-
-    @playback.setter
-    def playback(self, value: bool) -> None:
-        self._playback = checked_playback(value)
-
-    @property
-    def eagerness(self) -> Eagerness:
-        return self._eagerness
-
-    @eagerness.setter
-    def eagerness(self, value: Eagerness) -> None:
-        self.update(eagerness=value)
 
     def update(self, *, eagerness: Eagerness) -> None:
         """Applies from the next step, to an open turn too."""

@@ -30,7 +30,7 @@ class Continuity:
     def take(self, output: Event | Frame) -> list[Event | Frame]:
         if isinstance(output, Frame):
             is_new, self._framed = output.time > self._framed + _SLACK_S, max(self._framed, output.time)
-            return [output] * is_new
+            return [output] if is_new else []
         self._session_has_turn = output.type not in CLOSERS
         if output.type in CLOSERS and output.time < self._replayed_until + _SLACK_S and output.reason != "closed":
             # The last session had not closed it by then, and the user may have gone on.

@@ -18,8 +18,8 @@ from turncue.bundle.policy import Eagerness
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Busy, Server
-from turncue.streaming.aio.controls import StreamControls
 from turncue.streaming.aio.replay import Outputs, ReplayBuffer, Step
+from turncue.streaming.controls import StreamControls
 from turncue.streaming.detector import Detector, bundled_detector
 from turncue.streaming.events import Event, Frame, from_dict
 from turncue.streaming.stream import check_options

@@ -1,10 +1,17 @@
-"""What may be changed on a stream whose model runs elsewhere."""
+"""What may be changed on any stream, wherever its model runs."""
 
 from typing import get_args
 
+import numpy as np
+
 from turncue.bundle.policy import Eagerness
 from turncue.core.errors import TurncueError
-from turncue.streaming.stream import checked_playback
+
+
+def checked_playback(value: object) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TurncueError(f"playback must be True or False, not {value!r}")
+    return bool(value)
 
 
 def checked_eagerness(value: Eagerness) -> Eagerness:
@@ -14,7 +21,7 @@ def checked_eagerness(value: Eagerness) -> Eagerness:
 
 
 class StreamControls:
-    """A change applies to the audio that is fed after it. With slots, setting anything else raises."""
+    """With slots, setting anything else, which would have no effect, raises."""
 
     __slots__ = ("__weakref__", "_eagerness", "_playback", "_sample_rate")
 
