@@ -23,7 +23,7 @@ from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.lanes import Lanes
 from turncue.streaming.stream import Stream, check_options
 
-# Each probability is the answer to one question. Asked whether to leave Silence, the model is a voice activity detector.
+# Each probability answers one question. Asked whether to leave Silence, the model is a voice activity detector.
 _ANSWERS = {
     "p_speech": (State.SILENCE, State.LISTEN),
     "p_end": (State.LISTEN, State.SUBMIT),
