@@ -39,15 +39,15 @@ def figures(turns, cut, wait_s, first_cut=0, ignored=0):
     ],
 )
 def test_a_verdict_weighs_cut_offs_against_wait(changes, expected):
-    assert weigh(figures(400, **changes), figures(400, 100, 0.6), {"holds": 400, "ends": 400})["verdict"] == expected
+    assert weigh(figures(400, **changes), figures(400, 100, 0.6), {"holds": 400, "ends": 400}) == expected
 
 
 def test_a_few_pauses_give_no_verdict():
-    assert weigh(figures(5, 0, 0.3), figures(5, 5, 0.9), {"holds": 5, "ends": 5})["verdict"] == "too_few"
+    assert weigh(figures(5, 0, 0.3), figures(5, 5, 0.9), {"holds": 5, "ends": 5}) == "too_few"
 
 
 def test_ignoring_callers_is_worse_even_with_no_pauses_to_compare():
-    assert weigh(figures(30, 0, 0.6, ignored=20), figures(30, 0, 0.6), {"holds": 0, "ends": 30})["verdict"] == "worse"
+    assert weigh(figures(30, 0, 0.6, ignored=20), figures(30, 0, 0.6), {"holds": 0, "ends": 30}) == "worse"
 
 
 def compared(turns, new):

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil, isnan
 from pathlib import Path
-from typing import Any
 
 import pyarrow.parquet as pq
 
@@ -93,7 +92,7 @@ class _Slice:
         where = "" if self.name == "all" else f" where {self.name}"
         return f"{figure}{where} is {self.new[figure][0]:.3f}, against {self.old[figure][0]:.3f}"
 
-    def weighed(self, slack: float = 0) -> dict[str, Any]:
+    def verdict(self, slack: float = 0) -> str:
         return balance.weigh(self.new, self.old, self.counts, slack)
 
     def describe_balance(self) -> str:
@@ -112,7 +111,7 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
     overall, *slices = scored
     least = {"cutoffs": config.min_pauses, "mean_wait_s": config.min_turns}
     wanted = {figure: cases for figure, cases in least.items() if overall.cases[figure] < cases}
-    is_too_small, weighed = bool(wanted), overall.weighed()
+    is_too_small, verdict = bool(wanted), overall.verdict()
     if "cutoffs" in wanted:
         wanted["cutoffs"] = max(config.min_pauses, ceil(_UNSEEN_CASES / max(config.tolerances.cutoffs, _LEAST_ROOM)))
     failures = []
@@ -132,7 +131,7 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
         # One of many slices would often seem worse by chance.
         failures += [one.describe(figure) for one in slices if one.is_beyond(figure, tolerance)]
     # Whoever sets tolerances has said what loss they accept.
-    if not failures and weighed["verdict"] == balance.WORSE and config.tolerances == Tolerances():
+    if not failures and verdict == balance.WORSE and config.tolerances == Tolerances():
         failures.append(f"on balance, as {overall.describe_balance()}")
     # Of two figures that rest on the same cases, the one that wants more comes last, and stays.
     shortages = {
@@ -143,7 +142,7 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
     return Comparison(
         failures=failures,
         shortages=list(shortages.values()),
-        verdict=weighed["verdict"],
+        verdict=verdict,
         clips=overall.counts["clips"],
         worse_by={one.name: one.worse_by for one in (overall, *slices)},
     )
@@ -163,6 +162,6 @@ def _reference_failures(overall: _Slice, tolerances: Tolerances) -> list[str]:
         for figure, tolerance in tolerances
         if figure not in _TO_PROVE and overall.is_beyond(figure, tolerance)
     ]
-    if overall.weighed(tolerances.cutoffs)["verdict"] == balance.WORSE:
+    if overall.verdict(tolerances.cutoffs) == balance.WORSE:
         failures.insert(0, overall.describe_balance())
     return failures

@@ -8,7 +8,8 @@ import numpy as np
 from turncue.bundle.policy import Eagerness, Policy
 from turncue.corpus.schema import Label
 from turncue.evaluation.metrics.behaviour import clip_ratios, pooled
-from turncue.evaluation.reports.report import ENOUGH_HOLDS, counts
+from turncue.evaluation.reports.balance import ENOUGH_HOLDS
+from turncue.evaluation.reports.report import counts
 from turncue.evaluation.traces import Trace
 
 # Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.

@@ -1,7 +1,8 @@
 from typing import Any
 
 from turncue.evaluation.config import GateConfig
-from turncue.evaluation.reports.report import BEFORE, ENOUGH_HOLDS, TIMER
+from turncue.evaluation.reports.balance import ENOUGH_HOLDS
+from turncue.evaluation.reports.report import BEFORE, TIMER
 
 _CUTOFFS = "cutoffs_at_300ms"
 _ENOUGH_CASES = 50

@@ -6,6 +6,7 @@ from turncue.bundle.policy import Policy
 from turncue.corpus.schema import Label
 from turncue.evaluation.duplex import Outcome, duplex_report
 from turncue.evaluation.reports.report import BEFORE, MODEL, TIMER, build_report, estimate, figures_by_slice
+from turncue.evaluation.reports.verdict import verdicts
 from turncue.evaluation.traces import Clip, Trace
 from turncue.streaming.events import FrameProbabilities
 from turncue_flows.cli.tables import report_text
@@ -98,18 +99,20 @@ def test_ending_an_unfinished_clip_is_a_cut_off_and_timing_out_is_not(label):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs", "count", "opening", "finding"),
+    ("ours", "theirs", "count", "weighed", "finding"),
     [
-        ([0, 1], [1, 1], 30, "turncue beats", "cuts off fewer pauses (0.0 % against 100.0 %)."),
-        ([1, 1], [0, 1], 30, "turncue loses to", "cuts off more pauses (100.0 % against 0.0 %)."),
-        ([0, 0], [1, 1], 30, "Neither", "cuts off fewer pauses (0.0 % against 100.0 %), but answers later"),
-        ([0, 1], [1, 1], 2, "turncue and", "too close to tell apart on this data."),
-        ([1], [0], 30, "turncue and", "too few pauses to compare their cut-offs."),
-        ([0, 1], [0, 0], 100, "turncue beats", "answers sooner"),
+        ([0, 1], [1, 1], 30, "better", "cuts off fewer pauses (0.0 % against 100.0 %)."),
+        ([1, 1], [0, 1], 30, "worse", "cuts off more pauses (100.0 % against 0.0 %)."),
+        ([0, 0], [1, 1], 30, "too_close", "cuts off fewer pauses (0.0 % against 100.0 %), but answers later"),
+        ([0, 1], [1, 1], 2, "too_few", "too close to tell apart on this data."),
+        ([0, 1], [1, 1], 15, "too_few", "cuts off fewer pauses (0.0 % against 100.0 %). There are too few"),
+        ([1], [0], 30, "too_few", "too few pauses or turns to weigh that."),
+        ([0, 1], [0, 0], 100, "better", "answers sooner"),
     ],
 )
-def test_a_verdict_needs_evidence_and_weighs_cut_offs_against_waiting(ours, theirs, count, opening, finding):
-    from turncue.evaluation.reports.verdict import verdicts
-
-    verdict = verdicts(build_report([turn(ours, theirs)] * count, BOTH))[0]
+def test_a_verdict_needs_evidence_and_weighs_cut_offs_against_waiting(ours, theirs, count, weighed, finding):
+    report = build_report([turn(ours, theirs)] * count, BOTH)
+    opening = {"better": "turncue beats", "worse": "turncue loses to"}.get(weighed, "turncue and")
+    verdict = verdicts(report)[0]
+    assert report["all"]["verdicts"][BEFORE] == weighed
     assert verdict.startswith(opening) and "the model before training" in verdict and finding in verdict

@@ -18,10 +18,10 @@ from turncue.evaluation.metrics.intervals import (
     with_unseen_cases,
 )
 from turncue.evaluation.metrics.wording import is_time
+from turncue.evaluation.reports.balance import weigh
 from turncue.evaluation.traces import TRAILING_S, Clip, Trace
 
 MODEL, BEFORE, TIMER, SMART_TURN = "turncue", "before", "silence_timer", "smart_turn"
-ENOUGH_HOLDS = 20  # to decide anything by the share that is cut off
 _TIMER_DELAY_S = 0.6
 _MAX_SLICES_OF_A_KIND = 12
 _COMPARED = ("cutoffs_at_300ms", "cutoffs_at_600ms")
@@ -44,7 +44,8 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
             systems[baseline] |= _saved(scores[MODEL], scores[baseline])
         report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": systems}
         if name == "all":
-            ours = scores.pop(MODEL).figures
+            ours, found = scores.pop(MODEL).figures, report[name]["counts"]
+            report[name]["verdicts"] = {system: weigh(ours, own.figures, found) for system, own in scores.items()}
             report[name]["differences"] = {system: _differences(ours, own.figures) for system, own in scores.items()}
     return report
 

@@ -1,15 +1,12 @@
-"""Which detector won, in words."""
+"""The verdicts of balance.py in words, each with the differences behind it."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from turncue.evaluation.metrics.intervals import Estimate
 from turncue.evaluation.metrics.wording import value_and_interval
+from turncue.evaluation.reports.balance import BETTER, TOO_FEW, WORSE
 from turncue.evaluation.reports.report import BEFORE, MODEL, SMART_TURN, TIMER, Report
 
 _NAMES = {BEFORE: "the model before training", SMART_TURN: "Smart Turn", TIMER: "the silence timer"}
-# Answering sooner is easy for a detector that cuts off more, so it wins only if it is shown not to.
-_CUTOFFS_ALIKE = 0.05
 
 
 class _Measure(NamedTuple):
@@ -28,37 +25,32 @@ _MEASURES = {
 
 
 def verdicts(report: Report) -> list[str]:
-    """One for each baseline, at the settings that were run. A difference counts only if its whole interval does."""
-    systems, differences = report["all"]["systems"], report["all"]["differences"]
-    return [
-        _verdict(name, differences[baseline], systems[MODEL], systems[baseline])
-        for baseline, name in _NAMES.items()
-        if baseline in differences
-    ]
+    """One for each baseline, at the settings that were run."""
+    return [_in_words(report["all"], baseline) for baseline in _NAMES if baseline in report["all"]["verdicts"]]
 
 
-def _verdict(
-    baseline: str, differences: Mapping[str, Estimate], ours: Mapping[str, Estimate], theirs: Mapping[str, Estimate]
-) -> str:
-    gains: list[str] = []
-    losses: list[str] = []
+def _in_words(overall: Report, baseline: str) -> str:
+    verdict, name, findings = overall["verdicts"][baseline], _NAMES[baseline], _findings(overall, baseline)
+    if verdict in (BETTER, WORSE):
+        opening = f"turncue {'beats' if verdict == BETTER else 'loses to'} {name} on balance"
+        return f"{opening}: it {findings}." if findings else f"{opening}."
+    opening = f"turncue and {name} are too close to tell apart on this data"
+    if not findings:
+        return f"{opening}."
+    caveat = " There are too few pauses or turns to weigh that." if verdict == TOO_FEW else ""
+    return f"{opening}: turncue {findings}.{caveat}"
+
+
+def _findings(overall: Report, baseline: str) -> str:
+    """The model's gains and then its losses. A difference counts only if its whole interval does."""
+    systems, differences = overall["systems"], overall["differences"][baseline]
+    gains, losses = list[str](), list[str]()
     for name, measure in _MEASURES.items():
         if name not in differences:
             continue
         is_higher = differences[name]["low"] > measure.negligible
         if is_higher or differences[name]["high"] < -measure.negligible:
-            values = " against ".join(value_and_interval(name, figures[name])[0] for figures in (ours, theirs))
+            values = " against ".join(value_and_interval(name, systems[one][name])[0] for one in (MODEL, baseline))
             side = gains if is_higher == measure.more_is_better else losses
             side.append(f"{measure.higher if is_higher else measure.lower} ({values})")
-    findings = ", but ".join(" and ".join(side) for side in (gains, losses) if side)
-    cutoffs = differences.get("cutoffs", {"low": -1, "high": 1})
-    if gains and losses:
-        return f"Neither turncue nor {baseline} wins: turncue {findings}."
-    if gains and cutoffs["high"] <= _CUTOFFS_ALIKE:
-        return f"turncue beats {baseline}: it {findings}."
-    if losses and cutoffs["low"] >= -_CUTOFFS_ALIKE:
-        return f"turncue loses to {baseline}: it {findings}."
-    undecided = f"turncue and {baseline} are too close to tell apart on this data"
-    if gains or losses:
-        return f"{undecided}: turncue {findings}, but there are too few pauses to compare their cut-offs."
-    return f"{undecided}."
+    return ", but ".join(" and ".join(side) for side in (gains, losses) if side)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from turncue.bundle import read_as, read_manifest
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
-from turncue.evaluation.reports.balance import weigh
-from turncue.evaluation.reports.report import BEFORE, MODEL, build_report, figures_by_slice, headline
+from turncue.evaluation.reports.balance import WEIGHED
+from turncue.evaluation.reports.report import BEFORE, MODEL, build_report, headline
 from turncue.evaluation.trace_files import read_traces, write_traces
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
@@ -100,9 +100,10 @@ def _evaluate(context: Context) -> Summary:
         read_manifest(final).name, report, traces["test"], thresholds["medium"], rows, config.report_clips
     )
     (context.folder / PAGE).write_text(page, "utf-8")
-    *_, figures = next(figures_by_slice(traces["test"], policies))
-    own = figures.pop(MODEL)
-    against = {name: weigh(own, other, metrics["counts"]) for name, other in figures.items()}
+    against = {}
+    for baseline, differences in report["all"]["differences"].items():
+        weighed = {name: differences[name] for name in WEIGHED if name in differences}
+        against[baseline] = {"verdict": report["all"]["verdicts"][baseline], "differences": weighed}
     return {"metrics": metrics, "against": against, "not_calibrated": why_not_calibrated(traces["dev"])}
 
 
