@@ -1,14 +1,13 @@
 """The whole path on the sample corpus, ending with one of its held-out turns streamed through the served model."""
 
-import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from websockets.sync.client import connect
+import numpy as np
 
-from turncue.audio.pcm import to_int16
+from turncue.client import Client
 from turncue.core.clock import STEP_SAMPLES
 from turncue.corpus.schema import Label, Row, read_rows
 from turncue_flows import registry
@@ -36,20 +35,11 @@ def run_demo(workdir: Workdir) -> Iterator[dict[str, Any]]:
         with serving(settings, "127.0.0.1", port, workdir) as model:
             spans = ", ".join(f"{start:.2f}-{end:.2f}" for start, end in row.spans)
             console.say(f'\nStreaming to {model}, in a voice it never heard: "{row.text}"\nThe speech is at {spans} s.')
-            yield from _stream(row, port)
+            with Client(f"ws://127.0.0.1:{port}").stream() as stream:
+                events = stream.push(np.pad(row.samples(), (0, _SILENT_STEPS * STEP_SAMPLES))) + stream.close()
+            yield from (event.to_dict() for event in events)
 
 
 def _turn_with_a_pause(dataset: Path) -> Row:
     rows = (row for shard in sorted(dataset.glob("test-*.parquet")) for row in read_rows(shard))
     return next(row for row in rows if row.label is Label.COMPLETE and len(row.spans) > 1)
-
-
-def _stream(row: Row, port: int) -> Iterator[dict[str, Any]]:
-    size = 2 * STEP_SAMPLES
-    audio = to_int16(row.samples()).tobytes() + bytes(_SILENT_STEPS * size)
-    with connect(f"ws://127.0.0.1:{port}/v1/stream", proxy=None) as socket:
-        socket.recv()  # ready
-        for start in range(0, len(audio), size):
-            socket.send(audio[start : start + size])
-        socket.send(json.dumps({"type": "close"}))
-        yield from map(json.loads, socket)

@@ -30,15 +30,14 @@ class Finding(NamedTuple):
 
 def examine(model: str | None, storage: str | None, workdir: Workdir) -> Iterator[Finding]:
     """An extra that is absent is no fault."""
-    checks: dict[str, Callable[[], str]] = {"model": lambda: _model(model)}
     for extra in EXTRAS:
-        yield (
-            Finding(extra, "ok", "installed")
-            if has_extra(extra)
-            else Finding(extra, "absent", f'pip install ".[{extra}]"')
-        )
-    checks |= {"devices": _devices, "cluster": _cluster, "workdir": lambda: _workdir(workdir)}
-    checks |= {"storage": lambda: _storage(storage), "MLflow": lambda: _registry(workdir)}
+        if has_extra(extra):
+            yield Finding(extra, "ok", "installed")
+        else:
+            yield Finding(extra, "absent", f'pip install ".[{extra}]"')
+    checks: dict[str, Callable[[], str]] = {"model": lambda: _model(model), "devices": _devices, "cluster": _cluster}
+    checks |= {"workdir": lambda: _workdir(workdir), "storage": lambda: _storage(storage)}
+    checks |= {"MLflow": lambda: _registry(workdir)}
     for subject, check in checks.items():
         try:
             yield Finding(subject, "ok", check())
@@ -58,9 +57,8 @@ def _devices() -> str:
     from turncue.core.device import choose_here
 
     device = choose_here()
-    return f"{cluster.cores()} cores; training here uses {device.open()} in {device.dtype('auto')}".replace(
-        "torch.", ""
-    )
+    opened, dtype = device.open(), str(device.dtype("auto")).removeprefix("torch.")
+    return f"{cluster.cores()} cores; training here uses {opened} in {dtype}"
 
 
 def _cluster() -> str:
@@ -79,9 +77,8 @@ def _cluster() -> str:
         import ray
 
         offered = ray.cluster_resources()
-        return f"{address} has " + ", ".join(
-            f"{offered[name]:g} {name}" for name in ("CPU", "GPU", "NPU") if name in offered
-        )
+        counts = (f"{offered[name]:g} {name}" for name in ("CPU", "GPU", "NPU") if name in offered)
+        return f"{address} has {', '.join(counts)}"
 
 
 def _workdir(workdir: Workdir) -> str:

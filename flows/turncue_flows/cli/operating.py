@@ -40,16 +40,9 @@ def serve(
     from turncue_flows.serving.launch import serving
     from turncue_flows.serving.settings import ServerSettings
 
-    given = {
-        "model": model,
-        "tape": tape,
-        "anonymous": no_auth,
-        "max_streams": max_streams,
-        "max_replicas": max_replicas,
-    }
-    chosen = {key: value for key, value in given.items() if value is not None} | (
-        {"capture": {"to": capture}} if capture else {}
-    )
+    given = {"model": model, "tape": tape, "max_streams": max_streams, "max_replicas": max_replicas}
+    chosen: dict[str, object] = {key: value for key, value in given.items() if value is not None}
+    chosen |= {"anonymous": no_auth, "capture": {"to": capture} if capture else None}
     settings = validated(ServerSettings, with_overrides(chosen, overrides or []))
     with serving(settings, host, port, Workdir.choose(workdir), ingress) as name:
         print(f"Serving {name} at ws://{host}:{port}/v1/stream; try it at http://{host}:{port}/", flush=True)
@@ -96,7 +89,7 @@ def deploy(
 
 @app.command(short_help="Show the champion and the rollout.", epilog="Example: turncue status --json")
 def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
-    """Show the champion, its servers, and the evidence of the rollout that is under way."""
+    """Show the champion, its servers, and the statistics of the rollout that is under way."""
     from turncue_flows import registry
     from turncue_flows.rollout import shipping
     from turncue_flows.rollout.store import Store

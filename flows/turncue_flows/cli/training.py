@@ -93,7 +93,8 @@ def synth(
     require_extra("synth", "turncue synth")
     from turncue_flows.recipes.synthesis import write_corpus
 
-    rows = write_corpus(folder, voices, text or [], only or [], minutes, seed, Workdir.choose(workdir))
+    home = Workdir.choose(workdir)
+    rows = write_corpus(folder, voices, texts=text or [], kinds=only or [], minutes=minutes, seed=seed, workdir=home)
     print(f"{rows} rows in {folder}")
 
 
@@ -107,7 +108,7 @@ def assemble(
     cases: Annotated[int, typer.Option(min=1, max=100_000, help="Of each kind.")] = 200,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
-    """Write requests, feedback, noise, echo and others' talk over the agent, in folders that `turncue eval` reads."""
+    """Write requests, backchannels, noise, echo and side talk over the agent, in folders that `turncue eval` reads."""
     require_extra("train", "turncue assemble")
     from turncue.corpus.rules import DataConfig
     from turncue.evaluation import overlap_set
@@ -116,12 +117,8 @@ def assemble(
 
     if folder.exists() and any(folder.iterdir()):
         raise TurncueError(f"{folder}: is not empty")
-    with console.progress("assemble") as advance:
-        rows = overlap_set.sampled(
-            labelled_rows(
-                data, DataConfig(), split, console.bad_row, lambda done, total: advance(done, total, "batches")
-            )
-        )
+    with console.progress("assemble", "batches") as advance:
+        rows = overlap_set.sampled(labelled_rows(data, DataConfig(), split, console.bad_row, advance))
     kinds = Counter[str]()
     for case in overlap_set.assemble(rows, cases, seed):
         write_case(case, folder)

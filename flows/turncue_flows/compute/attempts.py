@@ -28,7 +28,7 @@ class Attempt:
             )
         self._write(None)
 
-    def dares(self, file: str) -> bool:
+    def may_read(self, file: str) -> bool:
         """Call it before reading a file. False if that is what earlier attempts died of."""
         if self.deaths.count(file) >= _DEATHS_TO_BLAME:
             return False

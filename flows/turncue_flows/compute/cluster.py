@@ -16,6 +16,7 @@ from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from functools import cache
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 from turncue.core.errors import TurncueError
 from turncue_flows.core.privacy import stop_usage_reports
@@ -155,8 +156,8 @@ def unexpected(summary: str, details: str, log: Path) -> TurncueError:
     return TurncueError(f"{' '.join(summary.split())} (see {log})")
 
 
-def parallelism() -> int:
-    """How many CPU tasks are worth running at once."""
-    import ray
-
-    return cores() if is_embedded() else max(1, int(ray.cluster_resources().get("CPU", 1)))
+def accelerator_options(resource: str | None) -> dict[str, Any]:
+    """What a task or an actor passes to Ray to hold one accelerator of that kind."""
+    if resource == "GPU":
+        return {"num_gpus": 1}
+    return {"resources": {resource: 1}} if resource else {}

@@ -15,12 +15,11 @@ from turncue_flows.compute import cluster
 
 
 def torch_config(device: Device) -> TorchConfig:
-    return (_ThroughAFile if cluster.is_embedded() and device.kind == "cpu" else TorchConfig)(
-        backend=device.collectives
-    )
+    kind = _FileRendezvous if cluster.is_embedded() and device.kind == "cpu" else TorchConfig
+    return kind(backend=device.collectives)
 
 
-class _ThroughAFile(TorchConfig):
+class _FileRendezvous(TorchConfig):
     """torch's usual meeting point is a port open on every interface, which one machine has no need for."""
 
     @property
@@ -35,10 +34,6 @@ class _ThroughAFile(TorchConfig):
 def _join(name: str, backend: str) -> None:
     context = ray.train.get_context()
     rank, workers = context.get_world_rank(), context.get_world_size()
-    os.environ |= {
-        "RANK": str(rank),
-        "LOCAL_RANK": str(rank),
-        "WORLD_SIZE": str(workers),
-        "LOCAL_WORLD_SIZE": str(workers),
-    }
+    os.environ["RANK"] = os.environ["LOCAL_RANK"] = str(rank)
+    os.environ["WORLD_SIZE"] = os.environ["LOCAL_WORLD_SIZE"] = str(workers)
     distributed.init_process_group(backend, Path(tempfile.gettempdir(), name).as_uri(), rank=rank, world_size=workers)

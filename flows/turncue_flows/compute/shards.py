@@ -1,6 +1,7 @@
 """Spreads work over Ray Data a shard at a time. Each task writes its own files, so output is the same every time."""
 
 import json
+import pickle
 import traceback
 import uuid
 from collections.abc import Callable, Sequence
@@ -22,11 +23,7 @@ class Task(NamedTuple):
     reads: Sequence[Path] = ()
     writes: Path | None = None  # its name may be a pattern
     comes_back: bool = False  # the stage itself reads the one file that this writes
-    after_a_death: Callable[[Attempt], Any] | None = None  # the same work, leaving out any file that kills it
-
-    def named(self) -> str:
-        first, *others = dict.fromkeys(self.reads)
-        return f"{first} and {len(others)} more files" if others else str(first)
+    after_crash: Callable[[Attempt], Any] | None = None  # the same work, leaving out any file that kills it
 
 
 def map_shards(
@@ -56,13 +53,10 @@ def map_shards(
         notes = receipts.with_name("attempts") / uuid.uuid4().hex
         context = ray.data.DataContext.get_current()
         context.enable_progress_bars = context.print_on_execution_start = False
-        accelerator: dict[str, Any] = (
-            {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
-        )
-        pool = ray.data.TaskPoolStrategy(size=min(len(items), workers or cluster.parallelism()))
-        done = ray.data.from_items(items, override_num_blocks=len(items)).map(
-            partial(_run, cloudpickle.loads, mirror, notes), compute=pool, **accelerator
-        )
+        cpus = cluster.cores() if cluster.is_embedded() else max(1, int(ray.cluster_resources().get("CPU", 1)))
+        pool = ray.data.TaskPoolStrategy(size=min(len(items), workers or cpus))
+        blocks = ray.data.from_items(items, override_num_blocks=len(items))
+        done = blocks.map(partial(_run, mirror, notes), compute=pool, **cluster.accelerator_options(resource))
         with console.progress(title) as advance, cluster.notices_logged():
             for count, outcome in enumerate(done.iter_rows(), start=len(tasks) - len(items) + 1):
                 if outcome["traceback"]:
@@ -75,10 +69,11 @@ def map_shards(
     return [json.loads(path.read_text("utf-8")) for path in paths]
 
 
-def _run(load: Callable[[bytes], Task], mirror: Mirror, notes: Path, item: dict[str, Any]) -> dict[str, str]:
+def _run(mirror: Mirror, notes: Path, item: dict[str, Any]) -> dict[str, str]:
     stop_usage_reports()
-    task, receipt = load(item["task"]), Path(item["receipt"])
-    name = task.named() if task.reads else f"shard {receipt.stem}"
+    task, receipt = pickle.loads(item["task"]), Path(item["receipt"])
+    first, *others = dict.fromkeys(task.reads or [f"shard {receipt.stem}"])
+    name = f"{first} and {len(others)} more files" if others else str(first)
     try:
         # With a receipt here and none in S3, only the upload failed.
         if not receipt.exists():
@@ -87,7 +82,7 @@ def _run(load: Callable[[bytes], Task], mirror: Mirror, notes: Path, item: dict[
             for unfinished in _written(task):
                 unfinished.unlink()
             mirror.pull(*task.reads)
-            write_json(receipt, task.after_a_death(attempt) if attempt.deaths and task.after_a_death else task.work())
+            write_json(receipt, task.after_crash(attempt) if attempt.deaths and task.after_crash else task.work())
         mirror.push(*_written(task))
         mirror.push(receipt)
     except (TurncueError, ModelFailure) as error:

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,29 +21,24 @@ from turncue.training.loop import Loop
 from turncue_flows.compute import cluster
 from turncue_flows.compute.deepspeed_engine import DeepSpeedEngine
 from turncue_flows.compute.rendezvous import torch_config
-from turncue_flows.compute.shards import Task
 from turncue_flows.core.privacy import stop_usage_reports
 from turncue_flows.storage import s3
 from turncue_flows.storage.mirror import Mirror
-from turncue_flows.storage.records import CURVE, Summary, write_json
+from turncue_flows.storage.records import CURVE, TRAINED, Summary, write_json
 
 OUTCOME, _BEST, CHECKPOINTS = "outcome.json", "best.json", "checkpoints"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Job:
-    task: Task  # makes the setup, and writes the trained weights
+    setup: Callable[[], Any]  # makes the objective, and the training and dev examples
+    reads: Sequence[Path]
     folder: Path
     mirror: Mirror
     schedule: Schedule
     compute: ComputeConfig
     device: Device
     seed: int
-
-    @property
-    def weights(self) -> Path:
-        assert self.task.writes
-        return self.task.writes
 
 
 def _work(config: dict[str, Job]) -> None:
@@ -53,16 +49,16 @@ def _work(config: dict[str, Job]) -> None:
     torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // context.get_local_world_size()))
     job.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(job.folder / "fetching.partial"):
-        job.mirror.pull(*job.task.reads)
+        job.mirror.pull(*job.reads)
     if is_first:
         job.mirror.pull_longer(job.folder / CURVE)
         if job.schedule.patience:
-            job.mirror.pull(job.folder / _BEST, job.weights)
+            job.mirror.pull(job.folder / _BEST, job.folder / TRAINED)
     torch.manual_seed(job.seed)
     summary = _train(job, is_first)
     if is_first:
         write_json(job.folder / OUTCOME, summary)
-        job.mirror.push(job.weights, job.folder / CURVE, job.folder / OUTCOME)
+        job.mirror.push(job.folder / TRAINED, job.folder / CURVE, job.folder / OUTCOME)
 
 
 def _continued(curve: Path) -> TextIO:
@@ -74,7 +70,7 @@ def _continued(curve: Path) -> TextIO:
 
 def _train(job: Job, is_first: bool) -> Summary:
     job.device.open()
-    objective, train, dev = job.task.work()
+    objective, train, dev = job.setup()
     engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
     loop, best = Loop(job.schedule, train, dev, job.seed), _Best(job, engine)
     with _continued(job.folder / CURVE) if is_first else Path(os.devnull).open("w") as curve:
@@ -113,7 +109,7 @@ class _Best:
         return is_lower and self._engine.objective.may_be_best(scores)
 
     def keep(self, step: int, scores: dict[str, float]) -> None:
-        weights = self._job.weights
+        weights = self._job.folder / TRAINED
         self.step, self.scores = step, scores
         self._engine.save_trained(partial := weights.with_suffix(".partial"))
         if self._engine.rank == 0:
@@ -126,7 +122,7 @@ class _Best:
         if self.is_beaten_by(scores):
             self.keep(step, scores)
             if self._engine.rank == 0:
-                job.mirror.push(job.weights)
+                job.mirror.push(job.folder / TRAINED)
                 job.mirror.push(self._record)
         return bool(self.step) and step - self.step >= job.schedule.patience * job.schedule.checkpoint_steps
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from turncue.corpus.notices import Notice
 
-Advance = Callable[[int, int, str], None]
 _LOG_EVERY_S = 30
 
 
@@ -23,12 +22,12 @@ def bad_row(bad: "Notice") -> None:
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Advance]:
-    """Yields `advance(done, total, note)`: a bar on a terminal, and an occasional line in a log."""
+def progress(title: str, unit: str = "") -> Iterator[Callable[..., None]]:
+    """Yields `advance(done, total, note=unit)`: a bar on a terminal, and an occasional line in a log."""
     if not sys.stderr.isatty():
         last = time.monotonic()
 
-        def log(done: int, total: int, note: str) -> None:
+        def log(done: int, total: int, note: str = unit) -> None:
             nonlocal last
             if time.monotonic() - last >= _LOG_EVERY_S:
                 last = time.monotonic()
@@ -43,4 +42,4 @@ def progress(title: str) -> Iterator[Advance]:
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TextColumn("{task.fields[note]}"))
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task(f"{title:<9}", total=None, note="")
-        yield lambda done, total, note: bar.update(task, completed=done, total=total, note=note)
+        yield lambda done, total, note=unit: bar.update(task, completed=done, total=total, note=note)

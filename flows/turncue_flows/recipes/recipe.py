@@ -156,9 +156,8 @@ def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, 
     try:
         settings = yaml.load(path.read_bytes(), _Loader)
     except yaml.MarkedYAMLError as error:
-        raise TurncueError(
-            f"{name} line {error.problem_mark.line + 1 if error.problem_mark else 1}: {error.problem}"
-        ) from None
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise TurncueError(f"{name} line {line}: {error.problem}") from None
     except yaml.YAMLError:
         raise TurncueError(f"{name}: not UTF-8 text") from None
     if not isinstance(settings, dict):

@@ -9,7 +9,7 @@ from turncue.core.errors import TurncueError
 from turncue.corpus.schema import write_rows
 from turncue.corpus.synthesis.scripts import MIX
 from turncue.corpus.synthesis.speak import synthesise
-from turncue.corpus.synthesis.texts import Texts, read_texts
+from turncue.corpus.synthesis.texts import read_texts
 from turncue.corpus.synthesis.voices import engine_of, load_voice
 from turncue_flows.compute import cluster
 from turncue_flows.compute.shards import Task, map_shards
@@ -18,11 +18,7 @@ from turncue_flows.storage.records import fingerprint
 from turncue_flows.storage.workdir import Workdir
 
 _SHARD_MINUTES = 5
-
-
-@cache
-def _texts(paths: tuple[Path, ...]) -> Texts:
-    return read_texts(paths)
+_texts = cache(read_texts)  # once in each worker
 
 
 def _write_shard(
@@ -36,6 +32,7 @@ def _write_shard(
 def write_corpus(
     folder: Path,
     voices: Sequence[str],
+    *,
     texts: Sequence[Path],
     kinds: Sequence[str],
     minutes: float,
@@ -61,4 +58,4 @@ def write_corpus(
         for index, size in enumerate(sizes)
     ]
     with cluster.connected(workdir.log):
-        return sum(map_shards("synth", tasks, receipts, Mirror(workdir.root, None), workdir.log, None))
+        return sum(map_shards("synth", tasks, receipts, Mirror(workdir.root), workdir.log, None))

@@ -101,13 +101,12 @@ def errors_about(subject: str) -> Iterator[None]:
     except (mlflow.MlflowException, Boto3Error, BotoCoreError, ClientError, OSError) as error:
         cause = str(error)
         if request := re.match(r"API request to \w+://(?:[^/@]*@)?([^/]+)\S* failed with .*exception", cause):
-            cause = (
-                f"{request[1]} answers with an error" if "error responses" in cause else f"cannot reach {request[1]}"
-            )
+            host = request[1]
+            cause = f"{host} answers with an error" if "error responses" in cause else f"cannot reach {host}"
         raise TurncueError(f"{subject}: {cause.splitlines()[0]}") from None
 
 
-def unless(code: str, request: Callable[[], Any]) -> Any:
+def ignoring(code: str, request: Callable[[], Any]) -> Any:
     """The answer, or None if MLflow refuses with this error code."""
     try:
         return request()
@@ -118,7 +117,7 @@ def unless(code: str, request: Callable[[], Any]) -> Any:
 
 
 def registered_model(client: "MlflowClient", name: str = MODEL_NAME) -> Any:
-    return unless("RESOURCE_DOES_NOT_EXIST", lambda: client.get_registered_model(name))
+    return ignoring("RESOURCE_DOES_NOT_EXIST", lambda: client.get_registered_model(name))
 
 
 def aliases(client: "MlflowClient", name: str = MODEL_NAME) -> dict[str, str]:

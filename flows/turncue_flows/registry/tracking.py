@@ -48,18 +48,14 @@ class Tracker:
         from mlflow.entities import Param
 
         self.client = connect(workdir, create=True)
-        experiment = self.client.get_experiment_by_name(MODEL_NAME)
-        if experiment is None:
+        if experiment := self.client.get_experiment_by_name(MODEL_NAME):
+            experiment_id = experiment.experiment_id
+        else:
             # A tracking server decides for itself where artifacts go.
             is_server = self.client.tracking_uri.startswith(("http", "databricks"))
-            self.client.create_experiment(MODEL_NAME, None if is_server else workdir.artifacts.as_uri())
-            experiment = self.client.get_experiment_by_name(MODEL_NAME)
-        found = self.client.search_runs([experiment.experiment_id], f"tags.identity = '{identity}'", max_results=1)
-        run = (
-            found[0]
-            if found
-            else self.client.create_run(experiment.experiment_id, tags={"identity": identity}, run_name=name)
-        )
+            experiment_id = self.client.create_experiment(MODEL_NAME, None if is_server else workdir.artifacts.as_uri())
+        found = self.client.search_runs([experiment_id], f"tags.identity = '{identity}'", max_results=1)
+        run = found[0] if found else self.client.create_run(experiment_id, tags={"identity": identity}, run_name=name)
         self.run_id: str = run.info.run_id
         self._last_step: dict[str, int] = {}
         self.client.update_run(self.run_id, "RUNNING")

@@ -10,7 +10,7 @@ BY_OPERATOR = "by turncue rollback"
 _OPERATOR_LAG_S = 900
 
 
-def carry_on(store: Store) -> Rollout | None:
+def reconcile(store: Store) -> Rollout | None:
     """Acts on the statistics, and returns the rollout if it is still under way."""
     if not (rollout := store.rollout()):
         return None

@@ -47,9 +47,9 @@ def deploy(
         return shipping.ship(store, entry, config, partial(_compare, entry, data, config, workdir), by_name)
     if store.rollout():
         raise TurncueError("a rollout is under way; end it first with turncue rollback")
-    if not by_name and (refusal := shipping.as_withdrawn(store, entry)):
+    if not by_name and (refusal := shipping.refusal_if_withdrawn(store, entry)):
         return refusal
-    return shipping.promoted(store, entry.version, "became champion unchecked, by turncue deploy --now")
+    return shipping.promote(store, entry.version, "became champion unchecked, by turncue deploy --now")
 
 
 def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
@@ -58,12 +58,10 @@ def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Wo
     from turncue.evaluation.scoring import labelled_rows
 
     refs = {offline.CHALLENGER: entry.uri, offline.CHAMPION: champion}
-    bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root, None).local_data
-    with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare") as advance:
+    bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root).local_data
+    with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare", "batches") as advance:
         if paths := list(map(local, data.paths)):
-            rows = labelled_rows(
-                paths, data, None, console.bad_row, lambda done, total: advance(done, total, "batches")
-            )
+            rows = labelled_rows(paths, data, None, console.bad_row, advance)
         else:
             owner = entry if "dataset" in entry.tags else registry.find_version(registry.connect(workdir), champion)
             rows = offline.dataset_rows(_test_split(owner, Path(scratch), workdir), config.max_test_rows)

@@ -33,23 +33,23 @@ def ship(store: Store, entry: Version, config: CanaryConfig, compare: Compare, b
     number, champion = entry.version, store.champion()
     if champion == number:
         return Shipment("champion", "it is the champion already")
-    if rollout := controller.carry_on(store):
-        return _joined(rollout, number)
-    if not by_name and (refusal := as_withdrawn(store, entry)):
+    if rollout := controller.reconcile(store):
+        return _during_rollout(rollout, number)
+    if not by_name and (refusal := refusal_if_withdrawn(store, entry)):
         return refusal
     store.set_alias(CHALLENGER, number)
     if entry.tags.get("gate") == "failed":
-        return _refused(store, number, f"it failed the gate: {entry.tags.get('gate_failures', 'see its run')}")
+        return _refuse(store, number, f"it failed the gate: {entry.tags.get('gate_failures', 'see its run')}")
     if champion is None and "dataset" not in entry.tags:
-        return promoted(store, number, "became the first champion")  # a person brought it, and no run made it
+        return promote(store, number, "became the first champion")  # a person brought it, and no run made it
     if refusal := _offline_gate(store, entry, champion, compare):
         return refusal
     if store.champion() != champion:
         return Shipment("busy", "the champion changed meanwhile, so deploy it again")
     if champion is None:
-        return promoted(store, number, "became the first champion")
+        return promote(store, number, "became the first champion")
     if not store.served_versions() and not store.rollout():
-        return promoted(store, number, f"became champion: it is no worse than version {champion}, which nothing serves")
+        return promote(store, number, f"became champion: it is no worse than version {champion}, which nothing serves")
     if store.begin(spec := state.RolloutSpec(champion=champion, challenger=number, config=config)):
         outcome = f"it is no worse than version {champion} offline, and its canary has begun"
         store.tag(number, outcome=outcome)
@@ -57,7 +57,7 @@ def ship(store: Store, entry: Version, config: CanaryConfig, compare: Compare, b
     return Shipment("busy", "another rollout has just begun, so deploy it again after that")
 
 
-def as_withdrawn(store: Store, entry: Version) -> Shipment | None:
+def refusal_if_withdrawn(store: Store, entry: Version) -> Shipment | None:
     """The refusal, if this version was rolled back, or another with the same weights and thresholds."""
     alike = [entry]
     if content := entry.tags.get("content"):
@@ -81,11 +81,11 @@ def _offline_gate(store: Store, entry: Version, champion: str | None, compare: C
     store.tag(number, offline_gate=json.dumps(overall))
     if found.failures:
         though = "better on balance on the test set, but " if found.verdict == "better" else ""
-        return _refused(store, number, f"it is {though}worse than {rival}: {'; '.join(failures)}")
+        return _refuse(store, number, f"it is {though}worse than {rival}: {'; '.join(failures)}")
     if found.shortages:
         needs = " and ".join(found.shortages)
         reason = f"there is too little evidence that it matches {rival}: the test set needs {needs}"
-        return _refused(store, number, reason)._replace(result="unproven")
+        return _refuse(store, number, reason)._replace(result="unproven")
     return None
 
 
@@ -106,18 +106,18 @@ def ship_without_canary(store: Store, entry: Version, at_once: bool) -> Shipment
     return shipment
 
 
-def _joined(rollout: state.Rollout, number: str) -> Shipment:
+def _during_rollout(rollout: state.Rollout, number: str) -> Shipment:
     if rollout.spec.challenger == number:
         return Shipment("rolling_out", "its canary is under way", rollout.spec)
     return Shipment("busy", f"version {rollout.spec.challenger} is being rolled out; wait, or run turncue rollback")
 
 
-def _refused(store: Store, number: str, reason: str) -> Shipment:
+def _refuse(store: Store, number: str, reason: str) -> Shipment:
     store.tag(number, outcome=(outcome := f"{NOT_PROMOTED} {reason}"))
     return Shipment("refused", outcome)
 
 
-def promoted(store: Store, number: str, outcome: str) -> Shipment:
+def promote(store: Store, number: str, outcome: str) -> Shipment:
     """Nothing becomes champion that a server could not load."""
     bundle.read_manifest(bundle.resolve(registry.uri_of(number)))
     store.promote(number, outcome)
@@ -130,7 +130,7 @@ def watch(store: Store, spec: state.RolloutSpec) -> Shipment:
     while True:
         try:
             with registry.errors_about("MLflow"):
-                rollout = controller.carry_on(store)
+                rollout = controller.reconcile(store)
                 if rollout is None or rollout.spec.id != spec.id:
                     break
             now = rollout.stage

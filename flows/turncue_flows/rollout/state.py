@@ -29,11 +29,11 @@ class RolloutSpec(Config):
 class Rollout:
     spec: RolloutSpec
     step_started: float
-    evidence: list[StepStatistics]  # by step, up to the current one
+    statistics: list[StepStatistics]  # by step, up to the current one
 
     @property
     def step(self) -> int:
-        return len(self.evidence) - 1
+        return len(self.statistics) - 1
 
     @property
     def share(self) -> float:
@@ -44,21 +44,20 @@ class Rollout:
         return f"{'answering' if self.step else 'shadowing'} {100 * self.share:g} % of calls"
 
     def judgement(self) -> Judgement:
-        config, found = self.spec.config, judge(self.evidence, self.spec.config)
+        config, found = self.spec.config, judge(self.statistics, self.spec.config)
         if found.action in ("advance", "promote") and time.time() - self.step_started < 60 * config.step_minutes:
             return found._replace(action="wait", reason=f"a step lasts at least {config.step_minutes:g} minutes")
         if found.action == "wait" and time.time() - self.spec.started > 3600 * config.max_hours:
-            return found._replace(
-                action="roll_back", reason=f"unproven after {config.max_hours:g} hours: {found.reason}"
-            )
+            reason = f"unproven after {config.max_hours:g} hours: {found.reason}"
+            return found._replace(action="roll_back", reason=reason)
         return found
 
     def summary(self) -> dict[str, Any]:
-        whole, findings = StepStatistics.total(self.evidence), judge(self.evidence, self.spec.config).findings
+        whole, findings = StepStatistics.total(self.statistics), judge(self.statistics, self.spec.config).findings
         return {
             "champion": self.spec.champion,
             "challenger": self.spec.challenger,
             "stage": self.stage,
             "calls": {"champion": whole.champion.calls, "challenger": whole.challenger.calls},
-            "signs": {sign: finding._asdict() for sign, finding in findings.items()},
+            "signs": {metric: finding._asdict() for metric, finding in findings.items()},
         }

@@ -80,7 +80,7 @@ class Store:
         tags = {"terms": spec.model_dump_json(exclude={"config": _OFFLINE_SETTINGS})}
         about = "Exists while a rollout is under way. See `turncue status`."
         create = self._client.create_registered_model
-        return bool(registry.unless("RESOURCE_ALREADY_EXISTS", lambda: create(_LOCK, tags, about)))
+        return bool(registry.ignoring("RESOURCE_ALREADY_EXISTS", lambda: create(_LOCK, tags, about)))
 
     def rollout(self) -> Rollout | None:
         if not (tags := self._tags(_LOCK)):
@@ -88,13 +88,13 @@ class Store:
         if (version := json.loads(tags["terms"])["format_version"]) > FORMAT_VERSION:
             raise TurncueError(f"rollout format {version} needs a newer turncue")
         spec = RolloutSpec.model_validate_json(tags["terms"])
-        starts, evidence = [spec.started], []
+        starts, statistics = [spec.started], []
         while reached := tags.get(f"step.{spec.id}.{len(starts)}"):
             starts.append(float(reached))
         for step in range(len(starts)):
             parts = (text for tag, text in tags.items() if tag.startswith(f"evidence.{spec.id}.{step}."))
-            evidence.append(StepStatistics.total(map(StepStatistics.model_validate_json, parts)))
-        return Rollout(spec, starts[-1], evidence)
+            statistics.append(StepStatistics.total(map(StepStatistics.model_validate_json, parts)))
+        return Rollout(spec, starts[-1], statistics)
 
     def report(self, rollout_id: str, step: int, server: str, seen: StepStatistics) -> None:
         """All that one server has seen in one step."""
@@ -115,7 +115,7 @@ class Store:
 
     def end(self, spec: RolloutSpec) -> None:
         if (held := self.rollout()) and held.spec.id == spec.id:
-            registry.unless("RESOURCE_DOES_NOT_EXIST", lambda: self._client.delete_registered_model(_LOCK))
+            registry.ignoring("RESOURCE_DOES_NOT_EXIST", lambda: self._client.delete_registered_model(_LOCK))
 
     def announce_server(self, server: str, number: str) -> None:
         self._client.set_registered_model_tag(self.name, _SERVER + server, f"{number} {time.time():.0f}")

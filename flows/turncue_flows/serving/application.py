@@ -9,14 +9,14 @@ from turncue.core.device import DEVICES
 from turncue_flows.compute import cluster
 from turncue_flows.core.overrides import validated
 from turncue_flows.core.privacy import stop_usage_reports
-from turncue_flows.rollout import servers
 from turncue_flows.serving import ray_patches
+from turncue_flows.serving.control import follower
 from turncue_flows.serving.control.coordinator import Coordinator
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.storage import workdir
 
 NAME = "turncue"
-_PASSED_ON = (workdir.VARIABLE, servers.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
+_PASSED_ON = (workdir.VARIABLE, follower.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 _COORDINATOR = "coordinator"
 _END_CALLS_WITHIN_S, _ANSWER_WITHIN_S = 120, 10
 _BEFORE_THE_KILL_S = 15
@@ -38,7 +38,6 @@ def build(args: dict[str, Any]) -> Any:
         logging_config=_QUIET,
     )
     resource = DEVICES[settings.device].resource if settings.device in DEVICES else None
-    accelerator = {"num_gpus": 1} if resource == "GPU" else {"resources": {resource: 1}} if resource else {}
     scaling = {
         "min_replicas": settings.min_replicas,
         "max_replicas": settings.max_replicas,
@@ -56,7 +55,7 @@ def build(args: dict[str, Any]) -> Any:
         autoscaling_config=scaling,
         graceful_shutdown_timeout_s=settings.drain_s,
         health_check_period_s=2,
-        ray_actor_options={"num_cpus": 0.9} | accelerator,
+        ray_actor_options={"num_cpus": 0.9} | cluster.accelerator_options(resource),
         logging_config=_QUIET,
     )
     return detector.bind(settings, coordinator.bind(settings, environment))

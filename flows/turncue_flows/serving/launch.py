@@ -16,9 +16,10 @@ from turncue.hithink.manifest import HiThinkManifest
 from turncue.tape.manifest import TapeManifest
 from turncue_flows import registry
 from turncue_flows.compute import cluster
-from turncue_flows.rollout import servers
+from turncue_flows.rollout.store import Store
 from turncue_flows.serving import application, ray_patches
 from turncue_flows.serving.capture import delete_expired
+from turncue_flows.serving.control import follower
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.storage import s3
 from turncue_flows.storage.workdir import Workdir
@@ -62,8 +63,8 @@ def serving(
     workdir.create()
     with ExitStack() as stack:
         if settings.model.startswith("models:"):
-            os.environ[servers.NAME_VARIABLE] = server = uuid.uuid4().hex[:8]
-            stack.callback(_withdraw, workdir, server)
+            os.environ[follower.NAME_VARIABLE] = server = uuid.uuid4().hex[:8]
+            stack.callback(_remove_server, workdir, server)
         if ingress == "direct":
             os.environ |= _direct_environment(port) | {ray_patches.HOST_VARIABLE: host}
         elif ingress == "haproxy":
@@ -85,17 +86,16 @@ def serving(
         try:
             serve.run(application.build(settings.model_dump()), name=application.NAME)
         except RuntimeError as error:
-            raise TurncueError(
-                f"{model} did not start: {str(error).strip().splitlines()[-1]} (see {workdir.log})"
-            ) from None
+            cause = str(error).strip().splitlines()[-1]
+            raise TurncueError(f"{model} did not start: {cause} (see {workdir.log})") from None
         stack.callback(application.end_calls)
         yield model
 
 
-def _withdraw(workdir: Workdir, server: str) -> None:
+def _remove_server(workdir: Workdir, server: str) -> None:
     """Stopping Ray gives the coordinator no time to take the server's name out of the registry."""
     with suppress(TurncueError), registry.errors_about("MLflow"):
-        servers.withdraw(registry.connect(workdir), server)
+        Store(registry.connect(workdir)).remove_server(server)
 
 
 def _check_ingress(ingress: Ingress, is_own: bool, settings: ServerSettings) -> None:
@@ -132,8 +132,7 @@ def _is_loopback(host: str) -> bool:
 def _inspect_model(ref: str, workdir: Workdir) -> tuple[str, bundle.Manifest]:
     """Its name and its manifest. Refuses a model that is missing or damaged before Ray starts."""
     if ref.startswith("models:"):
-        entry = registry.find_version(registry.connect(workdir), ref)
-        ref = registry.uri_of(entry.version, entry.name)
+        ref = registry.find_version(registry.connect(workdir), ref).uri
     manifest = bundle.read_manifest(bundle.resolve(ref))
     return ref if ref.startswith("models:") else manifest.name, manifest
 

@@ -20,7 +20,7 @@ class Mirror:
     """With no `uri` the local folder is all there is, and only data from S3 is fetched."""
 
     root: Path
-    uri: str | None
+    uri: str | None = None
 
     @classmethod
     def of(cls, root: Path, storage: str | None) -> "Mirror":

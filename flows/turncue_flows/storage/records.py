@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 Summary = dict[str, Any]
+CURVE, TRAINED = "curve.jsonl", "trained.safetensors"  # what a training stage leaves
 
 
 def fingerprint(value: Any) -> str:
@@ -19,6 +20,3 @@ def write_json(path: Path, value: Any) -> None:
     partial = path.with_suffix(".partial")
     partial.write_text(json.dumps(to_jsonable_python(value), indent=1) + "\n", "utf-8")
     partial.replace(path)
-
-
-CURVE = "curve.jsonl"

@@ -79,11 +79,11 @@ def download(
             _client().download_file(*place, str(path / name))
         os.utime(path / name, (entries[name].modified,) * 2)
 
-    _each(fetch, [name for name, entry in entries.items() if (wanted or is_stale)(path / name, entry)])
+    _each(fetch, [name for name, entry in entries.items() if (wanted or _is_stale)(path / name, entry)])
     return [path / name for name in entries]
 
 
-def is_stale(file: Path, entry: Entry) -> bool:
+def _is_stale(file: Path, entry: Entry) -> bool:
     return not file.is_file() or file.stat().st_size != entry.size or file.stat().st_mtime < entry.modified - 1e-3
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from filelock import FileLock
 
 from turncue.core.errors import TurncueError
 
@@ -17,8 +18,6 @@ _REMOTE = "storage"
 
 def add(dataset: Path, repository: Path, remote: str | None) -> tuple[Path, str]:
     """Moves `dataset` into DVC's care. Returns its `.dvc` pointer, which sits beside it, and its hash."""
-    from filelock import FileLock
-
     repository.mkdir(parents=True, exist_ok=True)
     with FileLock(repository / "turncue.lock"), _opened(repository, remote, "push the dataset to") as repo:
         incoming = repository / "incoming"

@@ -1,15 +1,20 @@
 """Where an embedded run keeps its things."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 VARIABLE = "TURNCUE_WORKDIR"
 
 
-@dataclass(frozen=True)
 class Workdir:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.stages = root / "stages"
+        self.datasets = root / "datasets"
+        self.database = root / "mlflow.db"
+        self.artifacts = root / "artifacts"
+        self.judge_cache = root / "judge.db"
+        self.log = root / "turncue.log"
 
     @classmethod
     def choose(cls, folder: Path | None = None) -> "Workdir":
@@ -29,27 +34,3 @@ class Workdir:
             (self.root / ".gitignore").unlink(missing_ok=True)
             self.root.rmdir()
             raise
-
-    @property
-    def stages(self) -> Path:
-        return self.root / "stages"
-
-    @property
-    def datasets(self) -> Path:
-        return self.root / "datasets"
-
-    @property
-    def database(self) -> Path:
-        return self.root / "mlflow.db"
-
-    @property
-    def artifacts(self) -> Path:
-        return self.root / "artifacts"
-
-    @property
-    def judge_cache(self) -> Path:
-        return self.root / "judge.db"
-
-    @property
-    def log(self) -> Path:
-        return self.root / "turncue.log"

@@ -2,16 +2,15 @@
 
 import json
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
+from pathlib import Path
 from typing import Any
 
 from turncue.core.device import Device
 from turncue.core.errors import TurncueError
-from turncue.training.config import Schedule
 from turncue_flows import registry
 from turncue_flows.compute import cluster
-from turncue_flows.compute.shards import Task
 from turncue_flows.compute.trainer import CHECKPOINTS, OUTCOME, Job, ray_trainer
 from turncue_flows.core import console
 from turncue_flows.recipes.pipeline.stage import Context
@@ -20,11 +19,20 @@ from turncue_flows.storage.full_disk import says_disk_is_full
 from turncue_flows.storage.records import CURVE, Summary
 
 
-def fit(context: Context[Any], task: Task, schedule: Schedule, device: Device) -> Summary:
+def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path], device: Device) -> Summary:
     """Carries on from the stage's last checkpoint, if there is one, and again after a worker has died."""
     run, compute = context.run, context.run.recipe.compute
     cluster.send_logs_to(run.workdir.log)
-    job = Job(task, context.folder, run.mirror, schedule, compute, device, run.recipe.seed)
+    job = Job(
+        setup=setup,
+        reads=reads,
+        folder=context.folder,
+        mirror=run.mirror,
+        schedule=getattr(run.recipe, context.name),
+        compute=compute,
+        device=device,
+        seed=run.recipe.seed,
+    )
     # Ray Train's own retries would also repeat the errors that a restart cannot mend.
     for restarts_left in reversed(range(compute.max_failures + 1)):
         # Off the main thread, Ray Train leaves Ctrl-C to us.

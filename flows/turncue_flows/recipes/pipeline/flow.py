@@ -139,5 +139,5 @@ def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dic
             entry, registered = shipping.register(run, flow.gate)
             if until == CANARY:
                 registered |= shipping.canary(run, entry)
-        prune(workdir.stages, Mirror(workdir.root, None), recipe.cache_days)
+        prune(workdir.stages, Mirror(workdir.root), recipe.cache_days)
         return registered

@@ -36,7 +36,7 @@ class Run(Generic[OfKind]):
 
     def __init__(self, recipe: OfKind, workdir: Workdir, mirror: Mirror, services: ExitStack, code: str = "") -> None:
         self.recipe, self.workdir, self.mirror, self._services = recipe, workdir, mirror, services
-        self.code = code  # a digest of that of all its stages
+        self.code = code  # a digest of the code of all its stages
         self.results: dict[str, Result] = {}
         self.paths = [self.mirror.local_data(path) for path in recipe.data.paths]
 
@@ -52,14 +52,14 @@ class Run(Generic[OfKind]):
     @cached_property
     def start_bundle(self) -> Path | None:
         ref = getattr(self.recipe, "start_from", None)
-        return self.shared(bundle.resolve(ref)) if ref else None
+        return self.share_bundle(bundle.resolve(ref)) if ref else None
 
     @cached_property
     def start_weights(self) -> str | None:
         """Their digest."""
         return bundle.read_as(TurnFSMManifest, self.start_bundle).weights_digest if self.start_bundle else None
 
-    def shared(self, folder: Path) -> Path:
+    def share_bundle(self, folder: Path) -> Path:
         """A bundle, where every worker can find it."""
         manifest = bundle.read_manifest(folder)
         if not self.mirror.uri and "RAY_ADDRESS" not in os.environ:
@@ -109,16 +109,8 @@ class Run(Generic[OfKind]):
 
     @cached_property
     def tracker(self) -> Tracker:
-        settings = self.recipe.model_dump(
-            mode="json",
-            exclude={
-                "data_workers": True,
-                "cache_days": True,
-                "canary": True,
-                "compute": {"threads"},
-                "data": {"paths"},
-            },
-        )
+        incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "canary"), True)
+        settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
         for section, name in (("data", "sources"), ("train", "pause_weights"), ("train", "source_weights")):

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from turncue_flows.recipes.pipeline.run import Run
 
 RECORD = "stage.json"
+DATASET, POINTER = "dataset", "dataset.dvc"  # what the stage `version` leaves
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,7 @@ class Context(Generic[OfKind]):
 @dataclass(frozen=True)
 class Stage(Generic[OfKind]):
     name: str
+    _: KW_ONLY
     needs: tuple[str, ...]
     settings: Callable[["Run[OfKind]"], Any]  # all that its output depends on, besides those and its code
     work: Callable[[Context[OfKind]], Summary]
@@ -79,6 +81,3 @@ def fetch(run: "Run[Any]", reads: Iterable[str]) -> None:
     for stage, pattern in (read.split("/", 1) for read in reads):
         if stage in run.results:
             run.mirror.pull(run.results[stage].folder, pattern=pattern)
-
-
-DATASET, POINTER = "dataset", "dataset.dvc"

@@ -38,7 +38,7 @@ class Coordinator:
         for name, value in environment.items():
             os.environ.setdefault(name, value)
         self._follower = _wait_for_follower(settings.model)
-        self._heard: dict[str, tuple[float, ReplicaStatus]] = {}
+        self._heard: dict[str, tuple[float, ReplicaStatus]] = {}  # each replica's last status, and when it came
         self._stopped, self._is_ending_calls = threading.Event(), False
         self._polling = self._every(_POLL_S, self._follower.poll)
         self._tape = _wait_for_follower(settings.tape) if settings.tape else None
@@ -49,7 +49,7 @@ class Coordinator:
 
     async def exchange(self, replica: str, reports: list[CallReport], status: ReplicaStatus) -> Plan:
         self._follower.add(reports)
-        self._forget_the_silent()
+        self._forget_silent_replicas()
         self._heard[replica] = (time.monotonic(), status)
         return self._follower.plan._replace(stop=self._is_ending_calls)
 
@@ -82,12 +82,12 @@ class Coordinator:
             self._polling.join(_POLL_S)
             self._follower.stop()
 
-    def _forget_the_silent(self) -> None:
+    def _forget_silent_replicas(self) -> None:
         now = time.monotonic()
         self._heard = {name: heard for name, heard in self._heard.items() if now - heard[0] < _REPLICA_GONE_S}
 
     def _replicas(self) -> dict[str, ReplicaStatus]:
-        self._forget_the_silent()
+        self._forget_silent_replicas()
         return {name: status for name, (_, status) in self._heard.items()}
 
     def _folder(self, model: str) -> Path:

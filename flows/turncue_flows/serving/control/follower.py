@@ -17,17 +17,18 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from turncue import TurncueError, bundle
 from turncue.canary.statistics import StepStatistics
 from turncue_flows import registry
-from turncue_flows.rollout import controller, servers, state
+from turncue_flows.rollout import controller, state
 from turncue_flows.rollout.store import Store
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.storage.workdir import Workdir
 
 log = logging.getLogger("ray.serve")
-_REFETCH_DAMAGED_S = 60
+NAME_VARIABLE = "TURNCUE_SERVER_NAME"  # under which the server announces itself in the registry
+_ANNOUNCE_EVERY_S, _REFETCH_DAMAGED_S = 20, 60
 
 
 class _Damaged(TurncueError):
-    """Unlike a store that is down, this will not pass."""
+    """Unlike a store that is down, this does not mend itself."""
 
 
 class Follower:
@@ -35,9 +36,9 @@ class Follower:
 
     def __init__(self, ref: str) -> None:
         self._ref, self._reporter = ref, uuid.uuid4().hex[:8]
-        self._server = os.environ.get(servers.NAME_VARIABLE, self._reporter)
+        self._server = os.environ.get(NAME_VARIABLE, self._reporter)
         self._scratch = tempfile.TemporaryDirectory(prefix="turncue-")
-        self._evidence: defaultdict[tuple[str, int], StepStatistics] = defaultdict(StepStatistics)
+        self._statistics: defaultdict[tuple[str, int], StepStatistics] = defaultdict(StepStatistics)
         self._lock = threading.Lock()
         self._announced, self._healthy, self._damaged = 0.0, True, dict[str, tuple[float, str]]()
         self.folders: dict[str, Path] = {}
@@ -51,21 +52,17 @@ class Follower:
         self.poll()
 
     @property
-    def follows(self) -> bool:
-        return self._ref.startswith("models:") and "@" in self._ref
-
-    @property
     def _has_canaries(self) -> bool:
         return self._ref.rstrip("/") == f"models:/{registry.MODEL_NAME}@{registry.CHAMPION}"
 
     def add(self, reports: Iterable[CallReport]) -> None:
         with self._lock:
             for trial, role, proxy_metrics, failed in reports:
-                getattr(self._evidence[trial.rollout, trial.step], role).add_call(proxy_metrics, failed)
+                getattr(self._statistics[trial.rollout, trial.step], role).add_call(proxy_metrics, failed)
 
     def poll(self) -> None:
         """While the registry is away nobody could stop a challenger, so the champion takes every new call."""
-        if not self.follows:
+        if not (self._ref.startswith("models:") and "@" in self._ref):
             return
         try:
             trial = self._trial() if self._has_canaries else None
@@ -95,29 +92,29 @@ class Follower:
         ]
 
     def _current(self) -> str:
-        return self._fetched(self._store.version(self._ref).uri)
+        return self._fetch(self._store.version(self._ref).uri)
 
     def _trial(self) -> Trial | None:
-        if time.time() - self._announced > servers.BEAT_S:
+        if time.time() - self._announced > _ANNOUNCE_EVERY_S:
             self._store.announce_server(self._server, self.plan.champion.rsplit("/", 1)[1])
             self._announced = time.time()
         rollout = self._store.rollout()
         with self._lock:
-            for key in [key for key in self._evidence if not rollout or key[0] != rollout.spec.id]:
-                del self._evidence[key]
-            seen = {key: evidence.model_copy(deep=True) for key, evidence in self._evidence.items()}
-        for (rollout_id, step), evidence in seen.items():
-            self._store.report(rollout_id, step, self._reporter, evidence)
-        if not rollout or not (rollout := controller.carry_on(self._store)):
+            for key in [key for key in self._statistics if not rollout or key[0] != rollout.spec.id]:
+                del self._statistics[key]
+            seen = {key: statistics.model_copy(deep=True) for key, statistics in self._statistics.items()}
+        for (rollout_id, step), statistics in seen.items():
+            self._store.report(rollout_id, step, self._reporter, statistics)
+        if not rollout or not (rollout := controller.reconcile(self._store)):
             return None
         try:
-            challenger = self._fetched(registry.uri_of(rollout.spec.challenger))
+            challenger = self._fetch(registry.uri_of(rollout.spec.challenger))
         except _Damaged as error:
             controller.conclude(self._store, rollout, state.ROLLED_BACK, str(error))
             return None
         return Trial(rollout.spec.id, rollout.step, challenger, rollout.share)
 
-    def _fetched(self, uri: str) -> str:
+    def _fetch(self, uri: str) -> str:
         found_at, damage = self._damaged.get(uri, (0, ""))
         if time.time() - found_at < _REFETCH_DAMAGED_S:
             raise _Damaged(damage)

@@ -10,7 +10,6 @@ from turncue.audio.pcm import to_int16
 from turncue.core.errors import TurncueError
 from turncue.evaluation.speed import call_like_audio
 from turncue_flows.compute import cluster
-from turncue_flows.core import console
 from turncue_flows.serving.launch import Ingress, serving
 from turncue_flows.serving.loadtest.traffic import most_streams
 from turncue_flows.serving.settings import ServerSettings
@@ -21,11 +20,7 @@ _MESSAGES_S = (0.08, 0.02)
 
 def load_test_url(url: str) -> list[dict[str, Any]]:
     audio = to_int16(call_like_audio(120))
-
-    def report(streams: int, p99_s: float) -> None:
-        console.say(f"{streams} streams: p99 {1000 * p99_s:.0f} ms")
-
-    return [{"server": url} | most_streams(url, audio, message_s, report) for message_s in _MESSAGES_S]
+    return [{"server": url} | most_streams(url, audio, message_s) for message_s in _MESSAGES_S]
 
 
 def load_test_own(model: str, workdir: Workdir) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import math
 import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
 
@@ -15,6 +14,7 @@ from websockets.exceptions import WebSocketException
 from turncue.core.clock import to_samples
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Busy, Server
+from turncue_flows.core import console
 
 TARGET_S = 0.1
 _PHASE_S = 0.005  # streams' messages fall due this far apart
@@ -22,13 +22,13 @@ _FIRST_TRIAL, _REFINEMENTS = 25, 2
 _HOPELESS_S = 1.0
 
 
-def most_streams(url: str, audio: np.ndarray, message_s: float, report: Callable[[int, float], None]) -> dict[str, Any]:
+def most_streams(url: str, audio: np.ndarray, message_s: float) -> dict[str, Any]:
     """Doubles the streams until the p99 misses the target, and then closes in. `audio` is int16 at 16 kHz."""
     held, held_p99, failed, refinements = 0, None, None, _REFINEMENTS
     while failed is None or (refinements := refinements - 1) >= 0:
         count = max(_FIRST_TRIAL, 2 * held) if failed is None else (held + failed) // 2
         admitted, p99 = asyncio.run(trial(url, audio, message_s, count))
-        report(admitted, p99)
+        console.say(f"{admitted} streams: p99 {1000 * p99:.0f} ms")
         if p99 < TARGET_S and admitted == count:
             held, held_p99 = count, round(1000 * p99, 1)
         else:

@@ -35,9 +35,8 @@ def _is_allowed(origin: str, host: str, settings: ServerSettings) -> bool:
     with suppress(ValueError):
         page = urlsplit(origin)
         if page.netloc == host:
-            return bool(
-                settings.token_digests or page.hostname == "localhost" or ipaddress.ip_address(page.hostname or "")
-            )
+            name = page.hostname or ""
+            return bool(settings.token_digests or name == "localhost" or ipaddress.ip_address(name))
     return False
 
 

@@ -8,9 +8,8 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from turncue import Event, Frame, Stream, TurncueError
 from turncue.canary.proxy_metrics import ProxyMetrics
@@ -23,12 +22,7 @@ from turncue_flows.serving.replica.sockets import Session
 from turncue_flows.serving.replica.standby import Standby
 
 _MESSAGES_PER_TICK = 64
-_LAST_WORDS_S = 10
-
-
-@cache
-def _commands() -> TypeAdapter[protocol.Command]:
-    return TypeAdapter(protocol.Command)
+_LINGER_S = 10  # for the client to read the last messages
 
 
 @dataclass(eq=False)
@@ -151,7 +145,7 @@ class Call(Session):
     def _apply_command(self, text: str) -> None:
         if len(text) > protocol.MAX_COMMAND_CHARACTERS:
             raise TurncueError("a text message is a short command; send audio as binary messages")
-        match command := _commands().validate_json(text):
+        match command := protocol.COMMANDS.validate_json(text):
             case protocol.Playback():
                 for run in self.runs:
                     run.stream.playback = command.active
@@ -169,5 +163,5 @@ class Call(Session):
         while not self._ended:
             if (left_s := self._heard_at + self._idle_s - time.monotonic()) <= 0 and not self.is_busy:
                 self.end(protocol.CLIENT_FAULT, f"nothing was sent for {self._idle_s:g} s")
-            await asyncio.sleep(min(max(left_s, 0.1), _LAST_WORDS_S))
-        await asyncio.sleep(_LAST_WORDS_S)
+            await asyncio.sleep(min(max(left_s, 0.1), _LINGER_S))
+        await asyncio.sleep(_LINGER_S)

@@ -1,7 +1,7 @@
 """Prometheus metrics. Each replica keeps its own, and any of them answers for all."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
@@ -49,13 +49,6 @@ class Metrics:
         return list(self._registry.collect())
 
 
-class _Families(NamedTuple):
-    families: Iterable[Metric]
-
-    def collect(self) -> Iterable[Metric]:
-        return self.families
-
-
 def render(by_replica: Mapping[str, Iterable[Metric]]) -> bytes:
     """Each sample is labelled with its replica, so a counter never falls when one leaves."""
     merged: dict[str, Metric] = {}
@@ -65,4 +58,4 @@ def render(by_replica: Mapping[str, Iterable[Metric]]) -> bytes:
             for sample in family.samples:
                 if not sample.name.endswith("_created"):
                     whole.add_sample(sample.name, sample.labels | {"replica": replica}, sample.value)
-    return generate_latest(_Families(merged.values()))
+    return generate_latest(SimpleNamespace(collect=merged.values))

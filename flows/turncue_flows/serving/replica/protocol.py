@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, StrictBool, StrictInt, StrictStr, ValidationError
+from pydantic import Field, StrictBool, StrictInt, StrictStr, TypeAdapter, ValidationError
 
 from turncue.audio.pcm import Encoding
 from turncue.bundle.policy import Eagerness
@@ -60,7 +60,7 @@ class Mark(Config):
     id: StrictInt | StrictStr
 
 
-Command = Annotated[Playback | Update | Mark | Close, Field(discriminator="type")]
+COMMANDS: TypeAdapter[Any] = TypeAdapter(Annotated[Playback | Update | Mark | Close, Field(discriminator="type")])
 
 
 class Refusal(Exception):

@@ -110,10 +110,8 @@ class _Job:
         )
         # One at a time, so that live calls get the interpreter in between.
         events = ", ".join(json.dumps(output.to_dict()) for output in outputs)
-        fields = {"model": json.dumps(self._model.name), "events": f"[{events}]"}
-        if warnings:
-            fields["warnings"] = json.dumps(warnings)
-        return "{" + ", ".join(f'"{key}": {value}' for key, value in fields.items()) + "}"
+        notes = f', "warnings": {json.dumps(warnings)}' if warnings else ""
+        return f'{{"model": {json.dumps(self._model.name)}, "events": [{events}]{notes}}}'
 
     def _pieces(self, audio: UserAudio) -> Iterator[Piece]:
         try:

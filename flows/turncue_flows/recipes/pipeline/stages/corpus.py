@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, replace
@@ -11,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -71,7 +73,7 @@ def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], attempt
     """The same rows, but those of a file that has been killing the worker are bad."""
     for audio, group in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         records, file = list(group), audio if isinstance(audio, Path) else None
-        if attempt.dares(str(file or records[0].origin)):
+        if attempt.may_read(str(file or records[0].origin)):
             yield from ingest(replace(batch, listed=records, row_group=None), config, tally)
         else:
             cause = f"{file or 'audio'}: reading it ends the process, from {DEATH}"
@@ -88,15 +90,12 @@ def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path)
     return write_shards(map(labelled, read_rows(shard)), stem)
 
 
-def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
+def combine_summaries(context: Context[Any], parts: list[Summary]) -> Summary:
     bad, listing = [row for part in parts for row in part["bad"]], context.folder / "bad_rows.jsonl"
     listing.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in bad), "utf-8")
     labels: Counter[str] = sum((Counter(part["labels"]) for part in parts), Counter())
-    summary: Summary = {
-        "rows": labels.total(),
-        "hours": sum(part.get("seconds", 0) for part in parts) / 3600,
-        "labels": labels,
-    }
+    hours = sum(part.get("seconds", 0) for part in parts) / 3600
+    summary: Summary = {"rows": labels.total(), "hours": hours, "labels": labels}
     tally = sum((Counter(part.get("tally")) for part in parts), Counter[str]())
     summary["note"] = "".join(f"; {count} {what}" for what, count in tally.most_common(_BAD_ROWS_SHOWN))
     if len(tally) > _BAD_ROWS_SHOWN:
@@ -112,11 +111,12 @@ def gathered(context: Context[Any], parts: list[Summary]) -> Summary:
 
 def bad_row_lines(summary: Summary) -> str:
     lines = [f"{row['row']}: {row['cause']}" for row in summary["first_bad_rows"]]
-    lines += [f"{summary['bad_rows']} left out; all are listed in {summary['bad_rows_file']}"] * bool(lines)
+    if lines:
+        lines.append(f"{summary['bad_rows']} left out; all are listed in {summary['bad_rows_file']}")
     return "".join(f"\n  {line}" for line in lines)
 
 
-def counted(counts: dict[str, int]) -> str:
+def describe_counts(counts: dict[str, int]) -> str:
     return ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
@@ -130,8 +130,8 @@ def _ingest(context: Context[AudioRecipe]) -> Summary:
     for index, batch in enumerate(with_user_channels(context.run.batches, config, sides.append)):
         stem = context.folder / f"{index:05d}"
         work = partial(_ingest_batch, batch, config, stem)
-        tasks.append(Task(work, list(batch.files()), Path(f"{stem}-*"), after_a_death=work))
-    summary = gathered(context, context.run.map_shards(context, tasks))
+        tasks.append(Task(work, list(batch.files()), Path(f"{stem}-*"), after_crash=work))
+    summary = combine_summaries(context, context.run.map_shards(context, tasks))
     return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
 
 
@@ -144,9 +144,14 @@ def shard_tasks(context: Context[Any], stage: str, work: Callable[..., Summary])
     return tasks
 
 
+def shard_rng(seed: int, shard: Path) -> np.random.Generator:
+    """The same on whichever worker the shard runs."""
+    return np.random.default_rng([seed, zlib.crc32(shard.name.encode())])
+
+
 def _label(context: Context[AudioRecipe]) -> Summary:
     work = partial(_label_shard, context.run.recipe.label, context.run.recipe.data)
-    return gathered(context, context.run.map_shards(context, shard_tasks(context, "ingest", work)))
+    return combine_summaries(context, context.run.map_shards(context, shard_tasks(context, "ingest", work)))
 
 
 def _version(context: Context[AudioRecipe]) -> Summary:
@@ -157,19 +162,22 @@ def _version(context: Context[AudioRecipe]) -> Summary:
     def splits_in(table: pa.Table) -> list[str]:
         return [split_of[splits.group_of(row)] for row in table.select(splits.COLUMNS).to_pylist()]
 
-    return versioned(context, shards, splits_in)
+    return version_dataset(context, shards, splits_in)
 
 
-def versioned(context: Context[Any], shards: Iterable[Path], splits_in: Callable[[pa.Table], list[str]]) -> Summary:
+def version_dataset(
+    context: Context[Any], shards: Iterable[Path], splits_in: Callable[[pa.Table], list[str]]
+) -> Summary:
     """Files the rows by their split, and hands them to DVC."""
-    dataset, counts = context.folder / "incoming", dict.fromkeys(splits.SPLITS, 0)
+    dataset = context.folder / "incoming"
+    counts: dict[str, int] = dict.fromkeys(splits.SPLITS, 0)
     shutil.rmtree(dataset, ignore_errors=True)
     dataset.mkdir()
     for index, shard in enumerate(shards):
         chosen = splits_in(table := pq.read_table(shard))
         table = table.set_column(table.schema.get_field_index("split"), "split", pa.array(chosen))
-        for split in filter(chosen.__contains__, counts):
-            counts[split] += chosen.count(split)
+        for split, count in Counter(chosen).items():
+            counts[split] += count
             part = table.filter([name == split for name in chosen])
             pq.write_table(part, dataset / f"{split}-{index:05d}.parquet", use_dictionary=False)
     pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, context.run.recipe.storage)
@@ -203,14 +211,14 @@ LABEL = Stage[AudioRecipe](
         {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()},
     ],
     work=_label,
-    describe=lambda done: counted(done["labels"]) + bad_row_lines(done),
+    describe=lambda done: describe_counts(done["labels"]) + bad_row_lines(done),
 )
-VERSION = Stage[AudioRecipe](
+VERSION = Stage[Any](
     "version",
     needs=("label", "intent", "filter"),
     reads=lambda context: [f"{[*context.inputs][-1]}/*.parquet"],  # each replaces the rows of the one before
     settings=lambda run: [run.recipe.data.model_dump(exclude={"paths"}), run.recipe.storage],
     work=_version,
-    describe=lambda done: f"data {done['data_hash']}: {counted(done['splits'])}",
+    describe=lambda done: f"data {done['data_hash']}: {describe_counts(done['splits'])}",
     key=lambda done: done["data_hash"],
 )

@@ -1,6 +1,5 @@
 """From the dataset to what training reads: augmented scenes, and the frozen encoder's features of them."""
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -21,6 +20,7 @@ from turncue.turnfsm.data.scenes import compose
 from turncue.turnfsm.data.store import SceneStore, write_scenes
 from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
+from turncue_flows.recipes.pipeline.stages.corpus import shard_rng
 from turncue_flows.recipes.pipeline.stages.training import lineage_of
 from turncue_flows.recipes.recipe import Recipe
 from turncue_flows.storage.records import Summary
@@ -67,8 +67,7 @@ def _compose_shard(
     rows, others = list(read_rows(shard)), list(read_rows(around))
     rows = rows if chosen is None else [rows[index] for index in chosen]
     noises, rooms = ([row for row in others if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
-    rng = np.random.default_rng([recipe.seed, zlib.crc32(path.name.encode())])
-    scenes = compose(rows, Surroundings(noises, rooms), recipe.scenes, rng, overlap_s)
+    scenes = compose(rows, Surroundings(noises, rooms), recipe.scenes, shard_rng(recipe.seed, path), overlap_s)
     return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
 
 
@@ -78,32 +77,26 @@ def _replayed(recipe: Recipe) -> list[Path]:
 
 
 def _scenes(context: Context) -> Summary:
-    recipe, version = context.run.recipe, context.inputs["version"].summary
-    dataset, surroundings, tasks = (
-        context.inputs["version"].folder / DATASET,
-        context.folder / "surroundings.parquet",
-        [],
-    )
-    _write_sample(sorted(dataset.glob("train-*.parquet")), _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
+    recipe, version, tasks = context.run.recipe, context.inputs["version"], []
+    dataset, surroundings = version.folder / DATASET, context.folder / "surroundings.parquet"
+    trained_on = sorted(dataset.glob("train-*.parquet"))
+    _write_sample(trained_on, _as_surroundings, _SURROUNDINGS_PER_SOURCE, surroundings)
 
     def add(shard: Path, name: str, chosen: Sequence[int] | None = None, overlap_s: float | None = None) -> None:
         path = context.folder / f"{name}.arrow"
         work = partial(_compose_shard, shard, chosen, overlap_s, surroundings, recipe, path)
         tasks.append(Task(work, [shard, surroundings], path))
 
-    for shard in sorted(dataset.glob("train-*.parquet")):
+    for shard in trained_on:
         sources = pq.read_table(shard, columns=["source"])["source"].to_pylist()
         copies = np.array([recipe.data.rule(source).copies or recipe.scenes.copies for source in sources])
         for copy in range(copies.max()):
             add(shard, f"{shard.stem}-{copy}", np.flatnonzero(copies > copy).tolist())
-    every = max(1, version["splits"]["dev"] // _DEV_SCENE_ROWS)
+    every = max(1, version.summary["splits"]["dev"] // _DEV_SCENE_ROWS)
     for shard in sorted(dataset.glob("dev-*.parquet")):
         add(shard, shard.stem, range(0, pq.read_metadata(shard).num_rows, every))
     # Given the sample itself as data, a run must not replay the rows that it has set aside.
-    set_aside = pq.read_table(
-        sorted(set(dataset.glob("*.parquet")) - set(dataset.glob("train-*"))), columns=["speaker"]
-    )
-    trained_on = sorted(dataset.glob("train-*.parquet"))
+    set_aside = pq.read_table(sorted(set(dataset.glob("*.parquet")) - set(trained_on)), columns=["speaker"])
     for shard in _replayed(recipe):
         table = pq.read_table(shard)
         unheard = table.filter(pc.invert(pc.is_in(table["speaker"], set_aside["speaker"].drop_null())))

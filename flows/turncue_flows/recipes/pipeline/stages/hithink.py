@@ -14,19 +14,18 @@ from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages import release, training
 from turncue_flows.recipes.pipeline.stages.corpus import TEST_ROWS
 from turncue_flows.recipes.recipe import HiThinkRecipe
-from turncue_flows.storage.records import Summary
+from turncue_flows.storage.records import TRAINED, Summary
 
 # A label is renewed every 240 ms, so only after this long is it sure to have heard the silence.
 _MIN_SILENCE_S = 0.32
 
 
 def _train(context: Context[HiThinkRecipe]) -> Summary:
-    recipe, dataset, device = context.run.recipe, context.inputs["version"].folder / DATASET, context.run.device()
     from turncue.hithink.objective import labelling_setup
-    from turncue_flows.recipes.pipeline.fitting import fit
 
+    recipe, dataset = context.run.recipe, context.inputs["version"].folder / DATASET
     setup = partial(labelling_setup, recipe.model, dataset, context.folder, recipe.train)
-    return fit(context, Task(setup, [dataset], context.folder / training.TRAINED), recipe.train, device)
+    return training.fit(context, setup, [dataset])
 
 
 def _export(context: Context[HiThinkRecipe]) -> Summary:
@@ -35,11 +34,10 @@ def _export(context: Context[HiThinkRecipe]) -> Summary:
 
     config, folder = context.run.recipe.model, context.folder / release.BUNDLE
     (network := load_network(config.name, config.hearing)).add_lora(config.lora_rank)
-    load_trained(network, context.inputs["train"].folder / training.TRAINED, "network.")
+    load_trained(network, context.inputs["train"].folder / TRAINED, "network.")
     network.merge_lora()
-    thresholds = {
-        name: p.model_copy(update={"min_silence_s": _MIN_SILENCE_S}) for name, p in default_policies().items()
-    }
+    slower = {"min_silence_s": _MIN_SILENCE_S}
+    thresholds = {name: policy.model_copy(update=slower) for name, policy in default_policies().items()}
     files = save_pretrained(folder, network.model, network.processor)
     HiThinkManifest(files=files, hearing=config.hearing, thresholds=thresholds).write(folder)
     return release.exported_sizes(network, folder)
@@ -49,14 +47,12 @@ def _answers(shards: list[Path], share: float, bundle: Path | None, recipe: HiTh
     from turncue.hithink.networks import Whisper, load_network
     from turncue.hithink.scoring import answers
 
-    network = load_network(
-        str(bundle or recipe.model.name), recipe.model.hearing, device.dtype(recipe.compute.precision)
-    )
+    name, dtype = str(bundle or recipe.model.name), device.dtype(recipe.compute.precision)
+    network = load_network(name, recipe.model.hearing, dtype)
     if isinstance(network, Whisper):
-        network.pads_to_30_s = not bundle  # untuned, it is at its best so
-    return answers(
-        network.to(device.open()).eval(), thinned((row for shard in shards for row in read_rows(shard)), share)
-    )
+        network.pads_to_30_s = not bundle  # an untuned Whisper does best on the padded input that it was trained on
+    rows = thinned((row for shard in shards for row in read_rows(shard)), share)
+    return answers(network.to(device.open()).eval(), rows)
 
 
 def _scored(context: Context[HiThinkRecipe], bundle: Path | None = None) -> Summary:
@@ -92,10 +88,15 @@ TRAIN = Stage[HiThinkRecipe](
     work=_train,
     describe=training.describe_training,
 )
-EXPORT = Stage[HiThinkRecipe](
-    "export", ("train",), lambda run: run.recipe.model, _export, release.describe_export, reads=training.WEIGHTS
+EXPORT = Stage[Any](
+    "export",
+    needs=("train",),
+    reads=training.WEIGHTS,
+    settings=lambda run: run.recipe.model,
+    work=_export,
+    describe=release.describe_export,
 )
-EVALUATE = Stage[HiThinkRecipe](
+EVALUATE = Stage[Any](
     "evaluate",
     needs=("version", "untuned", "export"),
     settings=lambda run: run.recipe.name,

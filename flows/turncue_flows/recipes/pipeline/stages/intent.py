@@ -1,11 +1,9 @@
 """HiThink's labelling: intent from transcripts, the samples made from it, and their filter."""
 
-import zlib
 from collections import Counter
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 
 from turncue.core.errors import TurncueError
@@ -14,7 +12,7 @@ from turncue.hithink.config import IntentConfig, SampleConfig
 from turncue.hithink.intent import IntentLabeller
 from turncue.hithink.samples import FILTER_COLUMNS, dropped_samples, samples_of
 from turncue_flows.recipes.pipeline.stage import Context, Stage
-from turncue_flows.recipes.pipeline.stages.corpus import gathered, shard_tasks, write_shards
+from turncue_flows.recipes.pipeline.stages.corpus import combine_summaries, shard_rng, shard_tasks, write_shards
 from turncue_flows.recipes.recipe import AudioRecipe, HiThinkRecipe
 from turncue_flows.storage.records import Summary
 
@@ -35,11 +33,11 @@ def _intent(context: Context[AudioRecipe]) -> Summary:
     assert config and aligner
     tasks = shard_tasks(context, "label", partial(_label_shard, config, aligner, run.workdir.judge_cache))
     # One task at a time keeps to the endpoint's concurrency.
-    return gathered(context, run.map_shards(context, tasks, workers=1 if config.judge.url else None))
+    return combine_summaries(context, run.map_shards(context, tasks, workers=1 if config.judge.url else None))
 
 
 def _sample_shard(config: SampleConfig, seed: int, shard: Path, stem: Path) -> Summary:
-    rng = np.random.default_rng([seed, zlib.crc32(shard.name.encode())])
+    rng = shard_rng(seed, shard)
     return write_shards((sample for row in read_rows(shard) for sample in samples_of(row, config, rng)), stem)
 
 
@@ -48,7 +46,7 @@ def _samples(context: Context[HiThinkRecipe]) -> Summary:
     parts = context.run.map_shards(context, shard_tasks(context, "intent", work))
     if not any(part["labels"].keys() - {"noise"} for part in parts):
         raise TurncueError("a HiThink model learns from transcripts, and no row has text")
-    return gathered(context, parts)
+    return combine_summaries(context, parts)
 
 
 def _filter(context: Context[HiThinkRecipe]) -> Summary:
@@ -93,5 +91,10 @@ SAMPLES = Stage[HiThinkRecipe](
     describe=_label_mix,
 )
 FILTER = Stage[HiThinkRecipe](
-    "filter", ("samples",), lambda run: run.recipe.samples.max_alike, _filter, _describe_filter, reads=["samples/*"]
+    "filter",
+    needs=("samples",),
+    reads=["samples/*"],
+    settings=lambda run: run.recipe.samples.max_alike,
+    work=_filter,
+    describe=_describe_filter,
 )

@@ -91,8 +91,9 @@ def register(run: "Run[Any]", gate: Gate) -> tuple[Version, dict[str, Any]]:
 def _create_version(
     run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]
 ) -> Version:
-    for name in filter(run.results.__contains__, NAMES):
-        run.tracker.follow(Curve(name, run.results[name].folder))
+    for name in NAMES:
+        if name in run.results:
+            run.tracker.follow(Curve(name, run.results[name].folder))
     texts = {
         "recipe.yaml": yaml.safe_dump(run.recipe.as_file(), sort_keys=False),
         POINTER: (run.results["version"].folder / POINTER).read_text("utf-8"),
@@ -121,7 +122,7 @@ def canary(run: "Run[Any]", entry: Version) -> dict[str, Any]:
     elif entry.name != registry.MODEL_NAME:
         outcome, succeeded = shipping.ship_without_canary(store, entry, at_once=False).outcome, True
     else:
-        shipment = shipping.ship(store, entry, run.recipe.canary, partial(_compared, run), by_name=False)
+        shipment = shipping.ship(store, entry, run.recipe.canary, partial(_compare, run), by_name=False)
         outcome, succeeded = shipment.outcome, shipment.result in ("champion", "rolling_out")
         if stand_in := _bundled_as_first_champion(run, store, entry):
             # A first run on few calls has done its job if there is now a model to serve.
@@ -142,15 +143,15 @@ def _bundled_as_first_champion(run: "Run", store: Store, entry: Version) -> str 
     outcome = f"the bundled model, first champion in place of version {entry.version}"
     if not store.champion():
         bundled = registration.register_bundle(bundle.resolve(bundle.BUNDLED), run.workdir)
-        shipping.promoted(store, bundled.version, outcome)
+        shipping.promote(store, bundled.version, outcome)
     champion = store.version(registry.CHAMPION)
     return champion.version if champion.tags.get("outcome") == outcome else None
 
 
-def _compared(run: "Run", champion: str) -> Comparison:
+def _compare(run: "Run", champion: str) -> Comparison:
     bundles = {
         offline.CHALLENGER: run.results["evaluate"].folder / BUNDLE,
-        offline.CHAMPION: run.shared(bundle.resolve(champion)),
+        offline.CHAMPION: run.share_bundle(bundle.resolve(champion)),
     }
     config, data = run.recipe.canary, DataConfig(user_channel=run.recipe.data.user_channel)
     reference, files = _reference(run)
@@ -168,5 +169,5 @@ def _compared(run: "Run", champion: str) -> Comparison:
         config.model_dump(include={"tolerances", "min_pauses", "min_turns", "max_test_rows"}),
         data,
     ]
-    stage = Stage("compare", ("version", "evaluate"), lambda _: settings, work, str)
+    stage = Stage("compare", needs=("version", "evaluate"), settings=lambda _: settings, work=work, describe=str)
     return Comparison.model_validate(stage.ensure(run, run.results).summary)

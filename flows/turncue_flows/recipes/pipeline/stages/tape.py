@@ -1,8 +1,7 @@
 """The stages of a tape recipe."""
 
-import zlib
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,15 +19,14 @@ from turncue.tape.format.entries import Token
 from turncue.tape.manifest import TapeManifest
 from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
-from turncue_flows.recipes.pipeline.stages import corpus, release, training
+from turncue_flows.recipes.pipeline.stages import corpus, hithink, release, training
 from turncue_flows.recipes.recipe import TapeRecipe
-from turncue_flows.storage.records import Summary
+from turncue_flows.storage.records import TRAINED, Summary
 
 
 def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, path: Path) -> Summary:
-    made = make_tapes(
-        part, recipe.calls, recipe.speech, open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
-    )
+    rewriter = open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
+    made = make_tapes(part, recipe.calls, recipe.speech, rewriter)
     if made.tapes:
         write_tapes(made.tapes, path)
     kinds = Counter(f"{tape.origin}s" for tape in made.tapes)
@@ -46,23 +44,24 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
     note = f"; chats left out: {', '.join(f'{n} for {why}' for why, n in filtered.most_common())}" if filtered else ""
     if note and not any(part["labels"] for part in parts):
         raise TurncueError(f"no dialogue made a tape{note}")
-    summary = corpus.gathered(context, parts)
+    summary = corpus.combine_summaries(context, parts)
     return summary | {"note": summary["note"] + note}
 
 
 def _version(context: Context[TapeRecipe]) -> Summary:
     shards = context.files("tapes", "*.parquet")
-    split_of = assign_tape_splits(
-        pq.read_table(shards, columns=["source", "group"]).to_pylist(), context.run.recipe.data
+    described = pq.read_table(shards, columns=["source", "group"]).to_pylist()
+    split_of = assign_tape_splits(described, context.run.recipe.data)
+    return corpus.version_dataset(
+        context, shards, lambda table: [split_of[group] for group in table["group"].to_pylist()]
     )
-    return corpus.versioned(context, shards, lambda table: [split_of[group] for group in table["group"].to_pylist()])
 
 
 def _rows_of(shard: Path, recipe: TapeRecipe, stem: Path) -> list[Any]:
     from turncue.tape.training.windows import write_rows
     from turncue.tape.vocabulary import Vocabulary
 
-    rng = np.random.default_rng([recipe.seed, zlib.crc32(stem.name.encode())])
+    rng = corpus.shard_rng(recipe.seed, stem)
     return write_rows(read_tapes(shard), shard.stem.split("-")[0], Vocabulary(recipe.model, recipe.tape), rng, stem)
 
 
@@ -80,20 +79,17 @@ def _describe_windows(done: Summary) -> str:
         own = [rows for rows in done["rows"] if rows["source"] == source and rows["split"] == "train"]
         if own:
             counts = np.sum([[rows["responses"], *rows["transitions"]] for rows in own], axis=0)
-            shares = ", ".join(
-                f"{name} {n / counts.sum():.2%}" for name, n in zip(("text", *Token), counts, strict=True)
-            )
-            lines.append(f"\n  {source}: {counts.sum():,} targets to train on; {shares}")
+            shares = (f"{name} {n / counts.sum():.2%}" for name, n in zip(("text", *Token), counts, strict=True))
+            lines.append(f"\n  {source}: {counts.sum():,} targets to train on; {', '.join(shares)}")
     return f"{sum(rows['count'] for rows in done['rows'])} rows{''.join(lines)}"
 
 
 def _train(context: Context[TapeRecipe]) -> Summary:
-    recipe, windows, device = context.run.recipe, context.inputs["windows"], context.run.device()
     from turncue.tape.training.sac import tape_setup
-    from turncue_flows.recipes.pipeline.fitting import fit
 
+    recipe, windows = context.run.recipe, context.inputs["windows"]
     setup = partial(tape_setup, recipe.model, recipe.tape, windows.folder, windows.summary["rows"], recipe.train)
-    return fit(context, Task(setup, [windows.folder], context.folder / training.TRAINED), recipe.train, device)
+    return training.fit(context, setup, [windows.folder])
 
 
 def _export(context: Context[TapeRecipe]) -> Summary:
@@ -102,7 +98,7 @@ def _export(context: Context[TapeRecipe]) -> Summary:
 
     recipe, folder = context.run.recipe, context.folder / release.BUNDLE
     model, vocabulary = untuned(recipe.model, recipe.tape)
-    load_trained(model, context.inputs["train"].folder / training.TRAINED, "model.")
+    load_trained(model, context.inputs["train"].folder / TRAINED, "model.")
     files = save_pretrained(folder, model, vocabulary.tokenizer)
     TapeManifest(files=files, tape=recipe.tape, speech=recipe.speech).write(folder)
     return release.exported_sizes(model, folder)
@@ -140,17 +136,9 @@ TAPES = Stage[TapeRecipe](
         run.recipe.data.max_bad_share,
     ],
     work=_tapes,
-    describe=lambda done: corpus.counted(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
+    describe=lambda done: corpus.describe_counts(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
 )
-VERSION = Stage[Any](
-    "version",
-    ("tapes",),
-    corpus.VERSION.settings,
-    _version,
-    corpus.VERSION.describe,
-    key=corpus.VERSION.key,
-    reads=["tapes/*.parquet"],
-)
+VERSION = replace(corpus.VERSION, needs=("tapes",), work=_version)
 WINDOWS = Stage[TapeRecipe](
     "windows",
     needs=("version",),
@@ -172,14 +160,10 @@ TRAIN = Stage[TapeRecipe](
     work=_train,
     describe=training.describe_training,
 )
-EXPORT = Stage[TapeRecipe](
-    "export", ("train",), lambda run: run.recipe.speech, _export, release.describe_export, reads=training.WEIGHTS
-)
-EVALUATE = Stage[TapeRecipe](
-    "evaluate",
+# Like HiThink's, the model is tuned from a pretrained one, so it is exported and scored in the same way.
+EXPORT = replace(hithink.EXPORT, settings=lambda run: run.recipe.speech, work=_export)
+EVALUATE = replace(
+    hithink.EVALUATE,
     needs=("version", "windows", "untuned", "export"),
-    settings=lambda run: run.recipe.name,
     work=partial(release.beside_untuned, _scored, _headline),
-    describe=lambda done: release.describe_figures(done["metrics"]),
-    reads=[f"export/{release.BUNDLE}/*"],
 )

@@ -1,21 +1,20 @@
 """The three stages that train: the encoder, stage one (align) and stage two (train)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow.parquet as pq
 
 from turncue.core.errors import TurncueError
-from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
-from turncue_flows.storage.records import Summary
+from turncue_flows.storage.records import TRAINED, Summary
 
 if TYPE_CHECKING:
     from turncue.turnfsm.setups import Lineage
     from turncue_flows.recipes.pipeline.run import Run
 
-TRAINED = "trained.safetensors"
 NAMES = ("encoder", "align", "train")
 WEIGHTS = tuple(f"{name}/{TRAINED}" for name in NAMES)
 _TRAINING_ROWS = f"{DATASET}/train-*.parquet"
@@ -39,14 +38,18 @@ def _require_transcripts(context: Context) -> None:
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
 
 
-def _fit(context: Context, setup: Callable[..., Any], examples_from: str) -> Summary:
-    device = context.run.device()
-    from turncue_flows.recipes.pipeline.fitting import fit
+def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path]) -> Summary:
+    """Trains by the recipe's section that has the stage's name."""
+    device = context.run.device()  # starts Ray, which must come before it is imported
+    from turncue_flows.recipes.pipeline import fitting
 
+    return fitting.fit(context, setup, reads, device)
+
+
+def _fit_turnfsm(context: Context, setup: Callable[..., Any], examples_from: str) -> Summary:
     examples, lineage = context.inputs[examples_from].folder, lineage_of(context)
     schedule = getattr(context.run.recipe, context.name)
-    task = Task(partial(setup, lineage, examples, schedule), [examples, *lineage.files], context.folder / TRAINED)
-    return fit(context, task, schedule, device)
+    return fit(context, partial(setup, lineage, examples, schedule), [examples, *lineage.files])
 
 
 def _encoder(context: Context) -> Summary:
@@ -54,20 +57,20 @@ def _encoder(context: Context) -> Summary:
         _require_transcripts(context)
     from turncue.turnfsm.setups import distillation
 
-    return _fit(context, distillation, "scenes")
+    return _fit_turnfsm(context, distillation, "scenes")
 
 
 def _align(context: Context) -> Summary:
     _require_transcripts(context)
     from turncue.turnfsm.setups import alignment
 
-    return _fit(context, alignment, "features")
+    return _fit_turnfsm(context, alignment, "features")
 
 
 def _train(context: Context) -> Summary:
     from turncue.turnfsm.setups import state_prediction
 
-    return _fit(context, state_prediction, "features")
+    return _fit_turnfsm(context, state_prediction, "features")
 
 
 def common_settings(run: "Run[Any]") -> list[Any]:
