@@ -35,7 +35,7 @@ class Label(StrEnum):
     INCOMPLETE = "incomplete"
     INTERRUPTION = "interruption"  # incomplete, and already asking for the floor
     HOLDS = "holds"  # inner pauses are holds; nothing is known about the end
-    BACKCHANNEL = "backchannel"  # feedback during playback, and a complete turn otherwise
+    BACKCHANNEL = "backchannel"  # only during playback; otherwise a complete turn
     NOT_ADDRESSED = "not_addressed"
     NOISE = "noise"
     IMPULSE_RESPONSE = "impulse_response"
@@ -98,7 +98,7 @@ class Row(Config):
     label: Label | None = None
     label_by: Literal["people", "rule", "model"] | None = None
     label_how: _Text | None = Field(None, description="The rule, or the models and their answers.")
-    teacher: list[float | None] | None = Field(None, description="A model's belief that each span ends the turn.")
+    teacher: list[float | None] | None = Field(None, description="A model's probability that each span ends the turn.")
     speaker: _Text | None = None
     recording: _Text | None = Field(None, description="Stands in for an unknown speaker when rows are split.")
     language: _Text | None = None

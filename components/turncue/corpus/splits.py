@@ -25,6 +25,7 @@ def group_of(row: Mapping[str, Any]) -> str:
 
 
 def lot_of(group: str) -> float:
+    """A draw from 0 to 1 that depends only on the name."""
     return int.from_bytes(hashlib.sha256(group.encode()).digest()[:8]) / 2**64
 
 
@@ -69,7 +70,7 @@ def _fill_empty(splits: dict[str, Split], fixed: Container[str]) -> Split | None
 
 
 def assign_tape_splits(tapes: Iterable[Mapping[str, Any]], config: DataConfig) -> dict[str, Split]:
-    """By group. A source of three dialogues or more that is left to chance gets some in every split."""
+    """By group. A source of three dialogues or more whose splits are drawn gets some in every split."""
     by_source: dict[str, dict[str, Split]] = defaultdict(dict)
     for tape in tapes:
         source, group = tape["source"], tape["group"]
@@ -89,14 +90,14 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
     """Each group's split."""
     fixed: dict[str, Split] = {}
     drawn: dict[str, Split] = {}
-    turns, pauses, by_chance = Counter[str](), Counter[str](), set[tuple[str, str]]()
+    turns, pauses, drawable = Counter[str](), Counter[str](), set[tuple[str, str]]()
     for row in rows:
         group, split = group_of(row), _fixed_split(row, config)
         _place(fixed if split else drawn, group, split or _drawn_split(row["source"], group, config))
         if Label(row["label"]).is_finished_turn:
             turns[group] += 1
         pauses[group] += sum(b["start"] - a["end"] >= _PAUSE_S for a, b in pairwise(row.get("speech") or []))
-        by_chance |= {(group, split) for split, share in _shares(row["source"], config).items() if share}
+        drawable |= {(group, split) for split, share in _shares(row["source"], config).items() if share}
     splits = drawn | fixed
     named = set(fixed.values())
     if empty := _fill_empty(with_turns := {group: splits[group] for group in turns}, fixed):
@@ -110,7 +111,7 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
         spare = [
             group
             for group in turns
-            if splits[group] == "train" and (group, wanted) in by_chance and not (group in fixed and wanted in named)
+            if splits[group] == "train" and (group, wanted) in drawable and not (group in fixed and wanted in named)
         ]
         _top_up(splits, wanted, spare, turns, pauses)
     return splits
@@ -119,7 +120,7 @@ def assign_splits(rows: Iterable[Mapping[str, Any]], config: DataConfig) -> dict
 def _top_up(
     splits: dict[str, Split], wanted: Split, spare: list[str], turns: Counter[str], pauses: Counter[str]
 ) -> None:
-    """Borrows those whose lots came nearest to it, so that few move when data is added."""
+    """Moves spare groups into a small split, lowest draw first, so that few move when data is added."""
     own = [group for group, split in splits.items() if split == wanted]
     has_turns, has_pauses = (sum(counts[group] for group in own) for counts in (turns, pauses))
     in_train, total = sum(count for group, count in turns.items() if splits[group] == "train"), turns.total()
@@ -130,8 +131,6 @@ def _top_up(
         # One talkative speaker must not empty the train split.
         if in_train - turns[group] >= total / 3 and has_turns + turns[group] <= total / 3:
             splits[group] = wanted
-            has_turns, has_pauses, in_train = (
-                has_turns + turns[group],
-                has_pauses + pauses[group],
-                in_train - turns[group],
-            )
+            has_turns += turns[group]
+            has_pauses += pauses[group]
+            in_train -= turns[group]

@@ -9,6 +9,5 @@ UNSPACED = "".join(_CHARACTERS_PER_WORD)
 
 def word_count(text: str) -> float:
     spaced = [word for word in re.sub(f"[{UNSPACED}]", " ", text).split() if re.search(r"\w", word)]
-    return len(spaced) + sum(
-        len(re.findall(f"[{script}]", text)) / size for script, size in _CHARACTERS_PER_WORD.items()
-    )
+    unspaced = sum(len(re.findall(f"[{script}]", text)) / size for script, size in _CHARACTERS_PER_WORD.items())
+    return len(spaced) + unspaced

@@ -34,8 +34,8 @@ def test_a_pause_is_labelled_by_what_came_next(spoken, playback, turns):
 def test_labels_from_assembled_calls_are_right(sample_rows, tmp_path, rate, echo, user_channel):
     turns = [row for row in sample_rows if row.label is Label.COMPLETE]
     replies = [row for row in turns if len(row.spans) == 1 and row.duration > 2]
-    feedback = [row for row in sample_rows if row.label is Label.BACKCHANNEL and row.duration < 1]
-    audio, truth = assemble(turns, replies, feedback, np.random.default_rng(0), echo)
+    backchannels = [row for row in sample_rows if row.label is Label.BACKCHANNEL and row.duration < 1]
+    audio, truth = assemble(turns, replies, backchannels, np.random.default_rng(0), echo)
     soundfile.write(tmp_path / "call.wav", soxr.resample(audio, 16000, rate)[:, :: -1 if user_channel else 1], rate)
     rows = ingested(tmp_path, user_channel=user_channel)
     found = list(labelled_pauses(rows))

@@ -54,7 +54,7 @@ def test_the_side_is_found_over_the_source(tmp_path, by_voice, clue, agent_left)
     assert [row.label for row in rows] == ["complete"] * 8
 
 
-def test_with_no_evidence_the_side_is_asked_for_and_each_source_may_give_its_own(tmp_path, by_voice):
+def test_with_no_clue_the_side_is_asked_for_and_each_source_may_give_its_own(tmp_path, by_voice):
     left, right = (write_calls(tmp_path / name, by_voice, None, name == "egress", 3) for name in ("egress", "phone"))
     with pytest.raises(TurncueError, match=r"egress: cannot tell which channel is the user's.*data.user_channel"):
         heard(left)

@@ -1,6 +1,6 @@
 """Labels for free: in a two-channel call, what came after each of the user's pauses says what that pause was."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,18 +16,21 @@ _SAME_SOUND = 0.7  # correlation of the channels' levels, above which they are t
 _ECHO_DB, _ECHO_TAIL_S = 10, 0.3
 _ALONE_DB, _ALONE_S = 15, 0.5
 _CUT_IN_S = 1.2  # a user who carries on this soon after the agent began had not finished
-FEEDBACK_S, _TALKS_ON_S = 1.0, 0.8
+BACKCHANNEL_S, _TALKS_ON_S = 1.0, 0.8
 MAX_HOLD_S = 5.0
 _PATIENCE_S = 2.0  # a caller who speaks again later than this may only be tired of waiting for an answer
-_INSISTING_S = 2.0  # of talk over the agent, which no backchannel lasts
+_BARGE_IN_S = 2.0  # of talk over the agent, which no backchannel lasts
 _ONE_BREATH_S = 0.5
+
+# From a pause's start and end, and the agent's first reply in it, to the label of the turn that it ends, if any.
+_PauseRule = Callable[[float, float, Span | None], Label | None]
 
 
 @dataclass(frozen=True)
 class CallTurn:
     spans: list[Span]
     label: Label
-    how: str = "what came next in the call"
+    how: str
 
     @property
     def labelled(self) -> dict[str, str]:
@@ -35,6 +38,7 @@ class CallTurn:
 
 
 def carry_one_sound(left: Samples, right: Samples) -> bool:
+    """Not so for a call with one silent side, in which `ChannelSurvey` finds only one talker."""
     levels = [levels_db(left), levels_db(right)]
     if len(levels[0]) < 2:
         return True
@@ -66,32 +70,38 @@ def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], li
 
 
 def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
-    feedback = {span for span in spoken if _is_feedback(span, playback)}
-    yield from (CallTurn([span], Label.BACKCHANNEL) for span in sorted(feedback))
-    floor = [span for span in spoken if span not in feedback]
-    turn: list[Span] = []
-    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
-        turn.append(span)
-        if label := _what_ended(span, resume, playback):
-            yield CallTurn(turn, label)
-            turn = []
+    how = "what came next in the call"
+    backchannels = {span for span in spoken if _is_backchannel(span, playback)}
+    yield from (CallTurn([span], Label.BACKCHANNEL, how) for span in sorted(backchannels))
+    yield from _turns([span for span in spoken if span not in backchannels], playback, _label_by_reply, how)
 
 
 def turns_by_the_caller(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
     """Where turncue drove the agent, what the agent did is turncue's own decision, and can label nothing."""
-    floor = _without_brief_overlaps(spoken, playback)
+    return _turns(_without_brief_overlaps(spoken, playback), playback, _label_by_caller, "what the caller did next")
+
+
+def _turns(spoken: list[Span], playback: list[Span], label_of: _PauseRule, how: str) -> Iterator[CallTurn]:
     turn: list[Span] = []
-    for span, resume in zip(floor, [start for start, _ in floor[1:]] + [np.inf], strict=False):
-        turn.append(span)
-        replied = next((max(a, span[1]) for a, b in playback if span[0] < a < resume and b > span[1]), None)
-        if replied is not None and resume - replied > _CUT_IN_S:
-            label = Label.COMPLETE  # the caller could have objected, and listened instead
-        elif replied is None and resume - span[1] > _PATIENCE_S:
-            label = Label.HOLDS
-        else:
-            continue
-        yield CallTurn(turn, label, "what the caller did next")
-        turn = []
+    for (start, end), resume in zip(spoken, [start for start, _ in spoken[1:]] + [np.inf], strict=False):
+        turn.append((start, end))
+        reply = next(((a, b) for a, b in playback if start < a < resume and b > end), None)
+        if label := label_of(end, resume, reply):
+            yield CallTurn(turn, label, how)
+            turn = []
+
+
+def _label_by_reply(end: float, resume: float, reply: Span | None) -> Label | None:
+    if reply and (resume - max(end, reply[0]) > _CUT_IN_S or reply[1] < resume):
+        return Label.COMPLETE
+    # With no reply and no more speech, nothing shows whether the user had finished.
+    return Label.HOLDS if resume - end > MAX_HOLD_S else None
+
+
+def _label_by_caller(end: float, resume: float, reply: Span | None) -> Label | None:
+    if reply:  # the turn was complete if the caller could have objected, and listened instead
+        return Label.COMPLETE if resume - max(end, reply[0]) > _CUT_IN_S else None
+    return Label.HOLDS if resume - end > _PATIENCE_S else None
 
 
 def _without_brief_overlaps(spoken: list[Span], playback: list[Span]) -> list[Span]:
@@ -100,25 +110,13 @@ def _without_brief_overlaps(spoken: list[Span], playback: list[Span]) -> list[Sp
     for start, end in merge(spoken, _ONE_BREATH_S):
         spans = [span for span in spoken if start <= span[0] < end]
         began = next((a for a, b in playback if a <= start < b), None)
-        was_cut_off = (
-            began is not None and bool(kept) and start - began <= _CUT_IN_S and began - kept[-1][1] < _PATIENCE_S
-        )
-        if began is None or was_cut_off or sum(b - a for a, b in spans) >= _INSISTING_S:
+        was_cut_off = began is not None and kept and start - began <= _CUT_IN_S and began - kept[-1][1] < _PATIENCE_S
+        if began is None or was_cut_off or sum(b - a for a, b in spans) >= _BARGE_IN_S:
             kept += spans
     return kept
 
 
-def _is_feedback(span: Span, playback: list[Span]) -> bool:
+def _is_backchannel(span: Span, playback: list[Span]) -> bool:
     """Brief, well inside the agent's speech, and the agent talked on."""
     start, end = span
-    return end - start <= FEEDBACK_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)
-
-
-def _what_ended(span: Span, resume: float, playback: list[Span]) -> Label | None:
-    """The label of the turn if the pause after `span` ends it, and None if that pause is a hold."""
-    start, end = span
-    replies = [(a, b) for a, b in playback if start < a < resume and b > end]
-    if replies and (resume - max(end, replies[0][0]) > _CUT_IN_S or replies[0][1] < resume):
-        return Label.COMPLETE
-    # With no reply and no more speech, nothing shows whether the user had finished.
-    return Label.HOLDS if resume - end > MAX_HOLD_S else None
+    return end - start <= BACKCHANNEL_S and any(a + _CUT_IN_S < start and end + _TALKS_ON_S < b for a, b in playback)

@@ -22,7 +22,7 @@ BY_DEFAULT = "whether it has speech"
 # A teacher that hears only a word or two knows less than the label does.
 _MIN_TEACHER_CONTEXT_S = 0.8
 _MAX_TURN_S, _MAX_TRANSCRIBED_TURN_S, _LONG_TURN_S = 20, 40, 10
-# One real voice passes the first in under 1 clip in 100. A long clip with no text is more likely a call.
+# Voice distances. One speaker passes the first in under 1 clip in 100. A long clip with no text is more likely a call.
 _TWO_VOICES, _TWO_VOICES_IF_LONG = 10, 7
 
 
@@ -65,7 +65,7 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
 
 
 def _why_not_one_turn(samples: Samples, spans: list[Span], has_text: bool) -> str | None:
-    """A call on one channel would otherwise teach that each of its turns' ends is a hold."""
+    """A call on one channel would otherwise have the ends of its turns labelled as holds."""
     if (length_s := spans[-1][1] - spans[0][0]) > (_MAX_TRANSCRIBED_TURN_S if has_text else _MAX_TURN_S):
         return f"{length_s:.0f} s of talk, like a call with both sides mixed into one channel"
     if (pause_s := max((start - end for (_, end), (start, _) in pairwise(spans)), default=0)) > MAX_HOLD_S:

@@ -13,7 +13,7 @@ from turncue.core.runtime import onnx_session, packaged_file
 WINDOW, _CONTEXT = 512, 64
 WINDOW_S = WINDOW / SAMPLE_RATE
 _WINDOWS_AT_ONCE = 2048
-_SURE, _STILL = 0.5, 0.35
+_PEAK_SCORE, _EDGE_SCORE = 0.5, 0.35  # a span must pass the first somewhere, and the second throughout
 _RANGE_DB, _MIN_RANGE_DB = 38, 12
 _MIN_GAP_S = 0.17  # the closure before a hard consonant can be nearly this long
 _MIN_SPEECH_S = 0.1
@@ -33,9 +33,8 @@ def speech_scores(samples: Samples) -> np.ndarray:
     nothing = np.zeros((1, 1, 128), np.float32)
     state, parts = {"h": nothing, "c": nothing}, []
     for first in range(0, len(windows), _WINDOWS_AT_ONCE):
-        part, state["h"], state["c"] = _silero().run(
-            None, {"input": windows[first : first + _WINDOWS_AT_ONCE].copy()} | state
-        )
+        inputs = {"input": windows[first : first + _WINDOWS_AT_ONCE].copy()} | state
+        part, state["h"], state["c"] = _silero().run(None, inputs)
         parts.append(part)
     return np.concatenate(parts)
 
@@ -44,7 +43,7 @@ def speech_spans(samples: Samples) -> list[Span]:
     # Silero misses more of a quiet recording.
     samples = samples * np.float32(min(30, 0.7 / (np.abs(samples).max() + 1e-9)))
     scores = speech_scores(samples)
-    found = [(a, b) for a, b in runs(scores > _STILL, 1) if scores[int(a) : int(b)].max() > _SURE]
+    found = [(a, b) for a, b in runs(scores > _EDGE_SCORE, 1) if scores[int(a) : int(b)].max() > _PEAK_SCORE]
     # Silero rises late, falls late and bridges short pauses, so look a little earlier and keep only what is audible.
     levels = levels_db(samples)
     times = (np.arange(len(levels)) + 0.5) * LEVEL_FRAME_S

@@ -27,7 +27,7 @@ _WORD = re.compile(rf"\s*(?:[{UNSPACED}][^\w\s]*|[^\s{UNSPACED}]+)")
 
 class Aligner:
     def __init__(self, name: str) -> None:
-        self._special = alignment_settings(name)
+        self._special = _alignment_settings(name)
         self._tokenizer, self._log_mel = AutoTokenizer.from_pretrained(name), LogMel()
         self._model = WhisperForConditionalGeneration.from_pretrained(
             name, dtype=torch.float32, attn_implementation="eager"
@@ -94,13 +94,11 @@ def monotonic_starts(scores: np.ndarray) -> np.ndarray:
     return starts
 
 
-def alignment_settings(name: str) -> GenerationConfig:
+def _alignment_settings(name: str) -> GenerationConfig:
     settings = GenerationConfig.from_pretrained(name) if config_of(name).model_type == "whisper" else None
     if not all(getattr(settings, needed, None) for needed in ("alignment_heads", "lang_to_id")):
         raise TurncueError(f"{name}: label.aligner must be a multilingual Whisper model with alignment heads")
     return settings
 
 
-@cache
-def aligner(name: str) -> Aligner:
-    return Aligner(name)
+aligner = cache(Aligner)

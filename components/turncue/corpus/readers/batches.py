@@ -1,5 +1,6 @@
 """Rows as the user gave them, in batches that can be read independently."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,14 +22,12 @@ _BATCH_ROWS = 200
 
 @dataclass(frozen=True)
 class Record:
-    """A row as the user gave it, or the reason why it cannot be read."""
+    """A row as the user gave it. One that cannot be read has a `problem`, and no fields."""
 
-    origin: str
-    name: str
-    fields: Fields | str
-
-    def cell(self, name: str) -> Any:
-        return None if isinstance(self.fields, str) else self.fields.get(name)
+    origin: str  # its file and line, for messages
+    name: str  # its id, if it gives none
+    fields: Fields
+    problem: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Batch:
     path: Path
     folder: Path  # what relative audio paths start from
     listed: Sequence[Record] = ()
-    row_group: int | None = None
+    row_group: int | None = None  # of Parquet that holds its audio, which is read when needed and not listed
     split: str | None = None  # that its file or folder is named after
     user_channel: int | None = None  # as found from the calls of its source
     new_ids: Mapping[str, str] = field(default_factory=dict)  # by origin, where an earlier row has the same id
@@ -59,7 +58,7 @@ class Batch:
     def files(self) -> Iterator[Path]:
         """Every file whose change would change this batch."""
         if self.row_group is None:
-            cells = [record.cell("audio") for record in self.listed]
+            cells = [record.fields.get("audio") for record in self.listed]
         else:
             cells = _parquet_audio_paths(self.path, self.row_group)
         if self.path.is_file():
@@ -78,18 +77,15 @@ def audio_path(cell: Any, folder: Path) -> Path | None:
 
 
 def is_file(path: Path | None) -> bool:
-    """A cell may hold a name that the system refuses even to look for."""
-    try:
-        return path is not None and path.is_file()
-    except OSError:
-        return False
+    """A cell may hold a name that the system refuses even to look for, at which `Path.is_file` would raise."""
+    return path is not None and os.path.isfile(path)  # noqa: PTH113
 
 
 def in_batches(source: str, path: Path, folder: Path, records: Iterable[Record]) -> list[Batch]:
     """The rows of one audio file follow each other in one batch, so that it is decoded once."""
     by_file = defaultdict(list)
     for record in records:
-        by_file[audio_path(record.cell("audio"), folder) or record.origin].append(record)
+        by_file[audio_path(record.fields.get("audio"), folder) or record.origin].append(record)
     groups: list[list[Record]] = []
     for rows in by_file.values():
         if not groups or len(groups[-1]) >= _BATCH_ROWS:

@@ -96,11 +96,8 @@ def label(fields: Fields, role: str | None) -> Fields:
         return {"label": Label(role), "label_by": "rule", "label_how": "the role of its source"}
     given = _given_label(fields)
     if given in list(Label):
-        made = {
-            "label_by": _word(fields.get("label_by")) or "people",
-            "label_how": str(fields.get("label_how", "given")),
-        }
-        return {"label": Label(given), **made}
+        by, how = _word(fields.get("label_by")) or "people", str(fields.get("label_how", "given"))
+        return {"label": Label(given), "label_by": by, "label_how": how}
     if _word(fields.get("language")) == _NO_LANGUAGE:
         return {"label": Label.NOISE, "label_by": "rule", "label_how": "its language is none"}
     if given is not None:
@@ -163,7 +160,7 @@ def from_silences(fields: Fields, duration: float) -> Fields:
         raise TurncueError("a silence before the last is labelled eot; give each turn a row of its own")
     ends = bool(silences) and silences[-1].label != "hold"
     edges = [0.0, *(edge for silence in silences for edge in (silence.start, silence.end)), duration]
-    spans = list(zip(edges[::2], edges[1::2], strict=True))[: len(silences) + (not ends)]
+    spans = list(zip(edges[::2], edges[1::2], strict=True))[: -1 if ends else None]
     speech = [(start, end) for start, end in spans if end - start > 0.01]
     made = {"label_by": "people", "label_how": "given"}
     return {"speech": speech, "label": Label.COMPLETE if ends else Label.INCOMPLETE, **made}

@@ -26,8 +26,10 @@ _PLAIN_NAMES = (
     "pause_start pause_end"
 )
 _NAMES = {field: [field, *_OTHER_NAMES.get(field, "").split()] for field in (*_OTHER_NAMES, *_PLAIN_NAMES.split())}
-# These would otherwise be taught as complete turns.
-TELLING_LABELS = frozenset({"incomplete", "unfinished", "hold", "eot", "backchannel", "interruption", "not_addressed"})
+# Rows with these labels would be trained on as complete turns if their column went unread.
+NON_DEFAULT_LABELS = frozenset(
+    {"incomplete", "unfinished", "hold", "eot", "backchannel", "interruption", "not_addressed"}
+)
 
 Fields = dict[str, Any]
 
@@ -55,13 +57,13 @@ def fields_of(row: Mapping[str, Any]) -> Fields:
 
 
 def unread_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Refuses rows that seem to keep their labels in such a column."""
+    """The columns that supply no field. Refuses rows that seem to keep their labels in one."""
     unread: dict[str, None] = {}
     for row in rows:
         known = known_columns(row)
         for name in (name for name in row if name.strip() and name not in known.values()):
             unread[name] = None
-            holds_a_label = isinstance(row[name], str) and row[name].strip().lower() in TELLING_LABELS
+            holds_a_label = isinstance(row[name], str) and row[name].strip().lower() in NON_DEFAULT_LABELS
             if holds_a_label and not {"label", "is_complete", "silence_spans"} & known.keys():
                 raise TurncueError(f"the column {name!r} holds labels, such as {row[name]!r}; call it label")
     # Turncue's own datasets have a teacher's scores, which each run makes afresh.
@@ -69,6 +71,5 @@ def unread_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def no_audio_column(names: Iterable[str]) -> str:
-    return (
-        f"no header names an audio column (audio, path or file_name); it has {first_few(map(repr, names), 8) or 'none'}"
-    )
+    found = first_few(map(repr, names), 8) or "none"
+    return f"no header names an audio column (audio, path or file_name); it has {found}"

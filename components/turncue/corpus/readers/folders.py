@@ -12,7 +12,7 @@ from turncue.core.errors import TurncueError
 from turncue.corpus.notices import Notice, Tell
 from turncue.corpus.readers import cells, lhotse
 from turncue.corpus.readers.batches import Batch, Record, audio_path, in_batches, is_file
-from turncue.corpus.readers.columns import TELLING_LABELS, Fields
+from turncue.corpus.readers.columns import NON_DEFAULT_LABELS, Fields
 from turncue.corpus.readers.discovery import audio_among, source_in, tell_skipped, visible_files
 from turncue.corpus.readers.manifests import SPREADSHEETS
 from turncue.corpus.readers.tables import is_table, read_table
@@ -41,12 +41,12 @@ def read_folder(folder: Path, tell: Tell) -> list[Batch]:
     tell_skipped(folder, others, "as neither audio nor a manifest", tell)
     tell_skipped(folder, extras, "as Common Voice's lists of rejected clips, and its statistics", tell)
 
-    for under, why in _closed_folders(batches, extras).items():
+    for under, why in _excluded_folders(batches, extras).items():
         tell_skipped(folder, [path for path in unlisted if path.is_relative_to(under)], why, tell)
         unlisted = [path for path in unlisted if not path.is_relative_to(under)]
     if batches and unlisted:
         tell(Notice(str(folder), f"no manifest lists {len(unlisted)} of its audio files, which are read without one"))
-    batches = _merged(batches) + _loose(folder, unlisted)
+    batches = _merged(batches) + _unlisted_batches(folder, unlisted)
     if not batches:
         raise TurncueError(next(iter(not_understood.values()), f"{folder}: holds no audio or Parquet files"))
     return batches
@@ -92,7 +92,7 @@ def _refuse_lost_labels(not_understood: dict[Path, str], others: Sequence[Path],
             text = file.read(_BYTES_LOOKED_AT).replace(b"\0", b"").decode(errors="replace").lower()
         words = {word.strip() for between in (r'[,;\t|"/\\\r\n]', r"[\s/]") for word in re.split(between, text)}
         lists_audio = len(words & names) >= 2 or len(words & stems) >= max(2, len(stems) / 2)
-        has_labels = bool(words & TELLING_LABELS and words & (names | stems))
+        has_labels = bool(words & NON_DEFAULT_LABELS and words & (names | stems))
         if path not in not_understood:
             cause = f"{path}: plain text is no manifest; save it as CSV, with the columns audio and label"
             lists_audio = lists_audio and has_labels
@@ -103,18 +103,18 @@ def _refuse_lost_labels(not_understood: dict[Path, str], others: Sequence[Path],
             raise TurncueError(f"{cause}. It seems to describe the audio beside it: mend it, or move it away")
 
 
-def _closed_folders(batches: Sequence[Batch], extras: Sequence[Path]) -> dict[Path, str]:
+def _excluded_folders(batches: Sequence[Batch], extras: Sequence[Path]) -> dict[Path, str]:
     """Where audio that no row names must stay out, and why."""
-    closed = {path.parent / "clips": "that Common Voice rejected or does not list" for path in extras}
+    excluded = {path.parent / "clips": "that Common Voice rejected or does not list" for path in extras}
     for batch in batches:
         for record in batch.listed:
-            if not is_file(audio_path(record.cell("audio"), batch.folder)):
+            if not is_file(audio_path(record.fields.get("audio"), batch.folder)):
                 why = f"that no row names, as a bad row of {batch.path.name} may mean any of them"
                 # Lhotse's paths start from the working folder, and other manifests' may lead out of their own.
                 under = [batch.folder, *(file.parent for file in batch.files())]
-                closed = dict.fromkeys(under, why) | closed
+                excluded = dict.fromkeys(under, why) | excluded
                 break
-    return closed
+    return excluded
 
 
 def _merged(batches: Sequence[Batch]) -> list[Batch]:
@@ -124,7 +124,7 @@ def _merged(batches: Sequence[Batch]) -> list[Batch]:
     # Common Voice's validated.tsv lists the clips of train.tsv, dev.tsv and test.tsv again.
     for batch, rows in sorted(zip(batches, kept, strict=True), key=lambda pair: pair[0].split is None):
         for record in batch.listed:
-            if isinstance(record.fields, dict) and (file := audio_path(record.cell("audio"), batch.folder)):
+            if file := audio_path(record.fields.get("audio"), batch.folder):
                 fields = cells.cleaned(record.fields)
                 clip = (os.path.normpath(file), *(str(fields.get(name)) for name in ("start", "end", "channel")))
                 manifest, earlier, place = first.setdefault(clip, (batch.path, rows, len(rows)))
@@ -137,16 +137,16 @@ def _merged(batches: Sequence[Batch]) -> list[Batch]:
 
 
 def _joined(record: Record, more: Fields, origin: str) -> Record:
-    if isinstance(record.fields, str):
+    if record.problem:
         return record
     fields = cells.cleaned(record.fields)
     for name in sorted({"label", "is_complete", "split"} & fields.keys() & more.keys()):
         if str(fields[name]).lower() != str(more[name]).lower():
-            return replace(record, fields=f"its {name} is {fields[name]!r}, but {more[name]!r} in {origin}")
+            return replace(record, fields={}, problem=f"its {name} is {fields[name]!r}, but {more[name]!r} in {origin}")
     return replace(record, fields=more | fields)
 
 
-def _loose(folder: Path, audio: Sequence[Path]) -> list[Batch]:
+def _unlisted_batches(folder: Path, audio: Sequence[Path]) -> list[Batch]:
     by_split = defaultdict(list)
     for path in audio:
         name = path.relative_to(folder)

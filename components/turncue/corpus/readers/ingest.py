@@ -16,7 +16,7 @@ from turncue.corpus.notices import BadRow, one_line
 from turncue.corpus.readers import cells
 from turncue.corpus.readers.batches import Batch, Record
 from turncue.corpus.readers.columns import Fields
-from turncue.corpus.readers.recordings import Call, Recording, audio_of, decoded
+from turncue.corpus.readers.recordings import Call, Recording, audio_of
 from turncue.corpus.readers.sides import HOW_TO_SET
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import MAX_CLIP_S, TIME_SLACK_S, Label, Row, flac_audio, intervals
@@ -24,7 +24,7 @@ from turncue.corpus.schema import MAX_CLIP_S, TIME_SLACK_S, Label, Row, flac_aud
 _MIN_CLIP_S = 0.02
 _BEFORE_TURN_S, _AFTER_TURN_S = 0.3, 0.8
 _DESCRIBES_A_CLIP = frozenset({"speech", "words", "silence_spans", "text"})
-# What a tally counts. Each follows its number.
+# What a tally counts. Each is printed after its count.
 _CALL_TURNS = "turns are from calls, with the user on channel {}"
 _CAPTURED_TURNS = "turns are from captured calls"
 _FLAWED = "flawed recording is read: {}: {}"
@@ -36,35 +36,41 @@ def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) 
     """`tally` counts what the person who gave the data should hear of, other than bad rows."""
     tally = Counter() if tally is None else tally
     for audio, records in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
-        file = audio if isinstance(audio, Path) else None
-        recording = decoded(audio, _name_of(file, batch.folder))
-        if isinstance(recording, Recording) and recording.flaws:
-            tally[one_line(_FLAWED.format(_name_of(file, batch.folder) or batch.path.name, recording.flaws[0]))] += 1
+        name = _name_of(audio, batch.folder)
+        if isinstance(recording := _decoded(audio, name), str):
+            yield from (BadRow(record.origin, recording) for record in records)
+            continue
+        if recording.flaws:
+            tally[one_line(_FLAWED.format(name or batch.path.name, recording.flaws[0]))] += 1
         for record in records:
             try:
-                if isinstance(recording, str):
-                    raise TurncueError(recording)
-                yield from list(_rows(record, recording, file, batch, config, tally))
+                yield from list(_rows(record, recording, batch, config, tally))
             except TurncueError as error:
                 yield BadRow(record.origin, str(error))
             except ValidationError as error:
                 yield BadRow(record.origin, describe(error))
 
 
-def _name_of(file: Path | None, folder: Path) -> str | None:
-    if file is None:
+def _decoded(audio: Path | bytes | str, name: str | None) -> Recording | str:
+    """The recording, or the reason why there is none."""
+    try:
+        return audio if isinstance(audio, str) else Recording(audio)
+    except TurncueError as error:
+        return f"{name or 'audio'}: {error}"
+
+
+def _name_of(audio: object, folder: Path) -> str | None:
+    if not isinstance(audio, Path):
         return None
-    return (file.relative_to(folder) if file.is_relative_to(folder) else file).as_posix()
+    return (audio.relative_to(folder) if audio.is_relative_to(folder) else audio).as_posix()
 
 
-def _rows(
-    record: Record, recording: Recording, file: Path | None, batch: Batch, config: DataConfig, tally: Counter[str]
-) -> Iterator[Row]:
-    fields = cells.cleaned(record.fields if isinstance(record.fields, dict) else {})
+def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig, tally: Counter[str]) -> Iterator[Row]:
+    fields = cells.cleaned(record.fields)
     # Other corpora use `source` for other things, so it counts only in rows that turncue wrote.
     source = str(fields.get("source", batch.source)) if "label_by" in fields else batch.source
     labelled = cells.label(fields, config.rule(source).role)
-    common = {"source": source} | _identity(record, fields, file, batch)
+    common = {"source": source} | _identity(record, fields, recording.file, batch)
     common |= {"language": cells.language(fields), "sample_rate": cells.whole(fields, "sample_rate") or recording.rate}
     start, end = _wanted_part(fields, recording.duration)
     is_described = bool(labelled or _DESCRIBES_A_CLIP & fields.keys())
@@ -93,7 +99,7 @@ def _rows(
     if call and not is_captured:
         tally[_CALL_TURNS.format(channel)] += 1
     clip = _clip(samples)
-    labelled = labelled or cells.label_of_folder(file, batch.folder)
+    labelled = labelled or cells.label_of_folder(recording.file, batch.folder)
     yield Row.model_validate(common | clip | _times(fields, samples, call) | labelled)
 
 
@@ -163,9 +169,8 @@ def _call_rows(user: Samples, call: Call, common: Fields, ran_turncue: bool, tal
     for turn in turns:
         onset, finish = turn.spans[0][0], turn.spans[-1][1]
         first = max([0, onset - _BEFORE_TURN_S, *(end for _, end in call.spoken if end <= onset)])
-        last = min(
-            [len(user) / SAMPLE_RATE, finish + _AFTER_TURN_S, *(start for start, _ in call.spoken if start >= finish)]
-        )
+        later = [start for start, _ in call.spoken if start >= finish]
+        last = min([len(user) / SAMPLE_RATE, finish + _AFTER_TURN_S, *later])
         speech, playback = map(intervals, Call(turn.spans, call.playback).between(first, last))
         named = {"id": f"{common['id']}@{onset:.2f}", "recording": common["recording"] or common["id"]}
         clip = _clip(user[to_samples(first) : to_samples(last)])

@@ -20,7 +20,7 @@ from turncue.corpus.words import word_count
 
 _NAME = re.compile(r"(.*?)[_.-]?(cuts|supervisions|recordings)(.*)\.jsonl(?:\.gz)?", re.IGNORECASE)
 _MARKS = re.compile(r"\[[^\]]*\]|\(\(|\)\)")  # as in [noise], and Fisher's (( doubtful words ))
-_FEEDBACK_WORDS = 2
+_BACKCHANNEL_WORDS = 2
 _SAME_FLOOR_S = 1.0  # a talker who goes on within this has kept the floor
 
 
@@ -118,7 +118,7 @@ def read_rows(path: Path) -> Iterator[Entry]:
 
 
 def recordings_of(path: Path) -> Iterator[Listed | tuple[int, str]]:
-    """Or a line's number, with the reason why it cannot be read."""
+    """Each recording with its segments, or a line's number with the reason why it cannot be read."""
     return _cuts(path) if kind_of(path) == "cuts" else _supervisions(path)
 
 
@@ -169,9 +169,8 @@ def _rows(recording: Recording, numbered: list[tuple[int, Segment]]) -> Iterator
     line_of = {id(segment): number for number, segment in numbered}
     sides: dict[str, list[Segment]] = defaultdict(list)
     for _, segment in numbered:
-        # A transcript of nothing but marks is not speech.
         own = sides[str(segment.channel)]
-        if segment.words or not segment.text:
+        if segment.words or not segment.text:  # a transcript of nothing but marks is not speech
             own.append(segment)
     turns: list[tuple[list[Segment], Fields]] = [([one], {}) for side in sides.values() for one in side]
     if len(sides) == 2:
@@ -190,11 +189,11 @@ def _turns(own: list[Segment], other: list[Segment]) -> Iterator[tuple[list[Segm
     """In a conversation a segment is not a turn, so what came next labels each pause, as in a recorded call."""
 
     def is_brief(segment: Segment) -> bool:
-        return 0 < word_count(" ".join(segment.words)) <= _FEEDBACK_WORDS
+        return 0 < word_count(" ".join(segment.words)) <= _BACKCHANNEL_WORDS
 
     def span(segment: Segment) -> tuple[float, float]:
         """Transcribers leave silence around a segment, which would make "uh-huh" look long."""
-        margin = max(0, segment.duration - calls.FEEDBACK_S / 2) / 2 if is_brief(segment) else 0
+        margin = max(0, segment.duration - calls.BACKCHANNEL_S / 2) / 2 if is_brief(segment) else 0
         return segment.start + margin, segment.end - margin
 
     by_span = {span(segment): segment for segment in own}

@@ -23,18 +23,19 @@ def turns_from_pauses(records: Sequence[Record], folder: Path) -> Iterator[Recor
     """A lost `eot` would join two turns, so one bad pause takes the other pauses of its file with it."""
     by_side = defaultdict(list)
     for record in records:
-        if isinstance(record.fields, str):
-            raise TurncueError(f"{record.origin.removeprefix(f'{folder}/')}: {record.fields}")
-        by_side[audio_path(record.cell("audio"), folder), str(record.cell("channel") or "")].append(record)
+        if record.problem:
+            raise TurncueError(f"{record.origin.removeprefix(f'{folder}/')}: {record.problem}")
+        by_side[audio_path(record.fields.get("audio"), folder), str(record.fields.get("channel") or "")].append(record)
     for own in by_side.values():
         try:
             yield from list(_turns(sorted(map(_pause, own), key=lambda pause: pause.start)))
         except TurncueError as error:
-            yield replace(own[0], fields=f"the pauses of {own[0].cell('audio')} are left out: {error}")
+            problem = f"the pauses of {own[0].fields.get('audio')} are left out: {error}"
+            yield replace(own[0], fields={}, problem=problem)
 
 
 def _pause(record: Record) -> _Pause:
-    fields = cells.cleaned(record.fields if isinstance(record.fields, dict) else {})
+    fields = cells.cleaned(record.fields)
     start, end = cells.number(fields, "pause_start"), cells.number(fields, "pause_end")
     if start is None or end is None or end < start:
         raise TurncueError("each needs a pause_start, and a pause_end after it")
@@ -56,6 +57,6 @@ def _turns(pauses: Sequence[_Pause]) -> Iterator[Record]:
             speech.append((resumes - begins, pause.start - begins))
         resumes = pause.end
         if pause.ends_turn or pause is pauses[-1]:
-            given = pause.record.fields if isinstance(pause.record.fields, dict) else {}
-            yield replace(pause.record, fields=given | {"start": begins, "end": pause.end, "speech": speech})
+            times = {"start": begins, "end": pause.end, "speech": speech}
+            yield replace(pause.record, fields=pause.record.fields | times)
             begins, speech = pause.end, []

@@ -10,7 +10,6 @@ import soundfile
 
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.core.clock import SAMPLE_RATE, Span
-from turncue.core.errors import TurncueError
 from turncue.corpus import captures
 from turncue.corpus.labelling import calls
 from turncue.corpus.labelling.vad import speech_spans
@@ -31,9 +30,7 @@ class Call(NamedTuple):
 
 def audio_of(record: Record, folder: Path) -> Path | bytes | str:
     """The file or the bytes of its audio, or else the reason why it has none."""
-    if isinstance(record.fields, str):
-        return record.fields
-    cell = record.cell("audio")
+    cell = record.fields.get("audio")
     if isinstance(embedded := cell.get("bytes") if isinstance(cell, dict) else cell, bytes):
         return embedded
     if isinstance(cell, dict) and cell.get("array") and cell.get("sampling_rate"):
@@ -43,7 +40,7 @@ def audio_of(record: Record, folder: Path) -> Path | bytes | str:
         except (TypeError, ValueError, OverflowError, IndexError, soundfile.SoundFileError):
             return "its audio is not an array of samples with a sampling_rate"
         return file.getvalue()
-    return audio_path(cell, folder) or "names no audio"
+    return audio_path(cell, folder) or record.problem or "names no audio"
 
 
 def opened(audio: Path | bytes) -> BinaryIO:
@@ -54,11 +51,12 @@ class Recording:
     """Everything that is worked out here is worked out once, for all the rows that are parts of the file."""
 
     def __init__(self, audio: Path | bytes) -> None:
+        self.file = audio if isinstance(audio, Path) else None
         self.flaws: list[str] = []  # in audio that could be read all the same
         with opened(audio) as file:
             self.channels, self.rate = read_recording(file, MAX_RECORDING_S, warn=self.flaws.append)
         self.duration = self.channels.shape[1] / SAMPLE_RATE
-        self.captured_playback = captures.playback_of(audio) if isinstance(audio, Path) else None
+        self.captured_playback = captures.playback_of(self.file) if self.file else None
         self._calls: dict[int, Call | None] = {}
 
     @cached_property
@@ -80,13 +78,3 @@ class Recording:
             found = calls.sides_given(mono(self.channels, user_channel), playback) if playback else None
             self._calls[user_channel] = Call(*found) if found else None
         return self._calls[user_channel]
-
-
-def decoded(audio: Path | bytes | str, name: str | None) -> Recording | str:
-    """Or the reason why it cannot be."""
-    if isinstance(audio, str):
-        return audio
-    try:
-        return Recording(audio)
-    except TurncueError as error:
-        return f"{name or 'audio'}: {error}"

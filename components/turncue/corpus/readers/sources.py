@@ -48,7 +48,7 @@ def _with_unique_ids(batches: Sequence[Batch]) -> Iterator[Batch]:
     for batch in batches:
         new_ids = {}
         for record in batch.records(only=["id"]):
-            given = new = str(cells.cleaned({"id": record.cell("id")}).get("id", record.name))
+            given = new = str(cells.cleaned({"id": record.fields.get("id")}).get("id", record.name))
             while uses[new]:
                 uses[given] += 1
                 new = new_ids[record.origin] = f"{given}#{uses[given]}"

@@ -32,14 +32,15 @@ def read_table(path: Path, source: str, tell: Tell) -> list[Batch]:
         if not batches:
             raise TurncueError("has no rows")
         records = [record for batch in batches for record in batch.listed]
-        if records and all(isinstance(record.fields, str) for record in records):
-            raise TurncueError(f"no row can be read; the first: {records[0].fields}")
+        if records and all(record.problem for record in records):
+            raise TurncueError(f"no row can be read; the first: {records[0].problem}")
     return batches
 
 
 def _records(path: Path, entries: Iterable[manifests.Entry]) -> list[Record]:
     unit = "row" if path.suffix.lower() in manifests.SPREADSHEETS | {".parquet"} else "line"
-    return [Record(f"{path} {unit} {number}", f"{path.stem}-{number}", row) for number, row in entries]
+    named = ((f"{path} {unit} {number}", f"{path.stem}-{number}", row) for number, row in entries)
+    return [Record(at, name, {}, row) if isinstance(row, str) else Record(at, name, row) for at, name, row in named]
 
 
 def _manifest(path: Path, source: str, entries: Sequence[manifests.Entry], tell: Tell) -> list[Batch]:
@@ -51,7 +52,7 @@ def _manifest(path: Path, source: str, entries: Sequence[manifests.Entry], tell:
     folder = _audio_folder(path, records)
     if any("pause_start" in columns.known_columns(row) for row in rows):
         records = list(turns_from_pauses(records, folder))
-    given = [cells.cleaned(record.fields) for record in records if isinstance(record.fields, dict)]
+    given = [cells.cleaned(record.fields) for record in records if not record.problem]
     if 0 < (blank := sum(not {"label", "is_complete"} & fields.keys() for fields in given)) < len(given):
         tell(Notice(str(path), f"{blank} of {len(given)} rows have no label; each with speech counts as complete"))
     return in_batches(source, path, folder, records)
@@ -65,7 +66,7 @@ def _tell_unread(path: Path, rows: Sequence[columns.Fields], tell: Tell) -> None
 def _audio_folder(path: Path, records: Sequence[Record]) -> Path:
     """The manifest's own, unless none of its audio is there and some is where public corpora keep theirs."""
     here = path.parent
-    names = [name for record in records[:_ROWS_LOOKED_AT] if (name := audio_path(record.cell("audio"), Path()))]
+    names = [name for record in records[:_ROWS_LOOKED_AT] if (name := audio_path(record.fields.get("audio"), Path()))]
     folders = [here, *(here / name for name in _AUDIO_FOLDERS)]
     # Easy Turn's lists name their own folder: complete/complete_test.list has ./complete/real/1.wav.
     if any(name.parts[:1] == (here.name,) for name in names):

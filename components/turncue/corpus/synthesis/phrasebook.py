@@ -58,16 +58,9 @@ _GRAMMAR = {
 }
 
 
-def _expand(template: str, rng: Random) -> str:
-    return re.sub(r"\{(\w+)\}", lambda slot: _expand(rng.choice(_GRAMMAR[slot[1]].split("|")), rng), template)
-
-
-def request(rng: Random) -> str:
-    return _expand("{request}", rng)
-
-
-def short_answer(rng: Random) -> str:
-    return _expand("{answer}", rng)
+def expand(template: str, rng: Random) -> str:
+    """Fills each slot, such as {request} or {answer}, from the grammar."""
+    return re.sub(r"\{(\w+)\}", lambda slot: expand(rng.choice(_GRAMMAR[slot[1]].split("|")), rng), template)
 
 
 def dictation(rng: Random) -> tuple[str, list[str]]:
@@ -83,10 +76,11 @@ def dictation(rng: Random) -> tuple[str, list[str]]:
     kind = rng.choices(["digits", "spelling", "email", "address"], [8, 5, 5, 1])[0]
     first, *sizes = rng.choice([(3, 3, 4), (3, 3, 4), (3, 4), (2, 2, 2, 2), (3, 2, 4), (4, 4, 4), (3, 3, 3), (2, 3)])
     spelled = [letters(rng.randint(1, 3)) for _ in sizes]
+    opener = "{number_opener}" if rng.random() < 0.8 else ""
     groups = {
-        "digits": [f"{'{number_opener}' * (rng.random() < 0.8)} {digits(first)}", *map(digits, sizes)],
+        "digits": [f"{opener} {digits(first)}", *map(digits, sizes)],
         "spelling": [f"{{name_opener}} {letters(rng.randint(2, 3))}", *spelled],
         "email": ["{email_opener} {name}", f"{{email_middle}} {digits(rng.choice([0, 0, 2]))}", "{domain}"],
         "address": [f"I live at {digits(2)}", f"{{street}} {rng.choice(['Street', 'Road', 'Avenue'])}", "in {city}"],
     }[kind]
-    return kind, [_expand(group, rng) for group in groups]
+    return kind, [expand(group, rng) for group in groups]

@@ -75,9 +75,8 @@ def halting(text: str, rng: Random) -> Script:
 def abandoned(text: str, rng: Random) -> Script:
     words = text.split()
     said = " ".join(words[: rng.randrange(1, max(2, len(words) - 1))])
-    return Script(
-        "abandoned", (Phrase(unfinished(f"{said.rstrip(',.?!')} {rng.choice(phrasebook.DANGLERS)}")),), Label.INCOMPLETE
-    )
+    phrase = Phrase(unfinished(f"{said.rstrip(',.?!')} {rng.choice(phrasebook.DANGLERS)}"))
+    return Script("abandoned", (phrase,), Label.INCOMPLETE)
 
 
 def objection(text: str, rng: Random) -> Script:
@@ -95,17 +94,16 @@ def dictation(rng: Random) -> Script:
 
 def short_reply(rng: Random) -> Script:
     if rng.random() < 0.45:
-        return Script(
-            "backchannel", (Phrase(rng.choice(phrasebook.BACKCHANNELS) + rng.choice("..!")),), Label.BACKCHANNEL
-        )
-    return Script("answer", (Phrase(finished(phrasebook.short_answer(rng))),))
+        phrase = Phrase(rng.choice(phrasebook.BACKCHANNELS) + rng.choice("..!"))
+        return Script("backchannel", (phrase,), Label.BACKCHANNEL)
+    return Script("answer", (Phrase(finished(phrasebook.expand("{answer}", rng))),))
 
 
 def draw(
     rng: Random, sentences: Sequence[str] = (), call_turns: Sequence[Script] = (), kinds: Sequence[str] = tuple(MIX)
 ) -> Script:
     """One script of one of `kinds`. With no texts given, the built-in phrasebook supplies them."""
-    text = rng.choice(sentences) if sentences and rng.random() < 0.9 else phrasebook.request(rng)
+    text = rng.choice(sentences) if sentences and rng.random() < 0.9 else phrasebook.expand("{request}", rng)
     makers: dict[str, Callable[[], Script]] = {
         "request": lambda: request(text, rng),
         "call": lambda: rng.choice(call_turns) if call_turns else request(text, rng),

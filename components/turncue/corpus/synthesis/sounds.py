@@ -11,7 +11,7 @@ from turncue.core.clock import SAMPLE_RATE, Samples, to_samples
 def _note(rng: Generator, hertz: float, seconds: float, decay: float) -> Samples:
     time = np.arange(to_samples(seconds)) / SAMPLE_RATE
     partials = np.arange(1, rng.integers(2, 7))[:, None]
-    waves = np.sin(2 * np.pi * hertz * partials * time) * (hertz * partials < SAMPLE_RATE / 2) / partials**1.5
+    waves = np.where(hertz * partials < SAMPLE_RATE / 2, np.sin(2 * np.pi * hertz * partials * time), 0) / partials**1.5
     return (waves.sum(0) * np.exp(-decay * time) * np.minimum(1, time / 0.005)).astype(np.float32)
 
 

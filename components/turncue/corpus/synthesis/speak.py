@@ -39,34 +39,24 @@ def perform(script: Script, voice: Voice, rng: Random) -> tuple[Samples, list[Sp
         spoken = runs(levels > levels.max() - _SPEECH_RANGE_DB, LEVEL_FRAME_S)
         onset, end = spoken[0][0], spoken[-1][1]
         kept_from = max(0.0, onset - _MARGIN_S)
-        placed.append(
-            (to_samples(cursor - onset + kept_from), audio[to_samples(kept_from) : to_samples(end + _MARGIN_S)])
-        )
+        kept = audio[to_samples(kept_from) : to_samples(end + _MARGIN_S)]
+        placed.append((to_samples(cursor - onset + kept_from), kept))
         spans += [(start + cursor - onset, stop + cursor - onset) for start, stop in spoken]
         onsets.append(cursor)
         cursor = spans[-1][1] + phrase.pause_s
     samples = np.zeros(to_samples(spans[-1][1] + 2 * _MARGIN_S), np.float32)
     for offset, audio in placed:
         samples[offset : offset + len(audio)] += audio
-    return (
-        at_level(samples, -26),
-        merge(spans, 1.5 * MIN_PAUSE_S),
-        onsets[1] + _INTENT_DELAY_S if script.lead_in else None,
-    )
+    intent_time = onsets[1] + _INTENT_DELAY_S if script.lead_in else None
+    return at_level(samples, -26), merge(spans, 1.5 * MIN_PAUSE_S), intent_time
 
 
 def _row(name: str, samples: Samples, **fields: object) -> Row:
     file = io.BytesIO()
     soundfile.write(file, samples, SAMPLE_RATE, format="OGG", subtype="OPUS", compression_level=_OPUS_COMPRESSION)
     audio = Audio(bytes=file.getvalue(), path=f"{name}.opus")
-    known = {
-        "id": name,
-        "audio": audio,
-        "duration": len(samples) / SAMPLE_RATE,
-        "label_by": "rule",
-        "label_how": "its script",
-    }
-    return Row.model_validate(known | fields)
+    known = {"id": name, "audio": audio, "duration": len(samples) / SAMPLE_RATE}
+    return Row.model_validate(known | {"label_by": "rule", "label_how": "its script"} | fields)
 
 
 def spoken_row(name: str, script: Script, voice_name: str, rng: Random) -> Row:
@@ -98,8 +88,7 @@ def synthesise(
             sound = draw_sound(np.random.default_rng(rng.getrandbits(64)))
             row = _row(f"sound-{name}", sound, speech=[], label=Label.NOISE, language="zxx", source="synthetic-sound")
         else:
-            row = spoken_row(
-                name, draw(rng, texts.sentences, texts.call_turns, kinds or list(MIX)), rng.choice(voice_names), rng
-            )
+            script = draw(rng, texts.sentences, texts.call_turns, kinds or list(MIX))
+            row = spoken_row(name, script, rng.choice(voice_names), rng)
         seconds -= row.duration
         yield row

@@ -10,13 +10,14 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from turncue.core.clauses import has_words
 from turncue.core.errors import TurncueError
 from turncue.corpus.synthesis.scripts import Phrase, Script, finished, unfinished
 
 _MAX_WORDS = 24
 _PAUSE_S = 0.2
 _MAX_HOLD_S = 2.0
-_FEEDBACK = frozenset(
+_BACKCHANNELS = frozenset(
     {"yeah", "uh-huh", "um-hum", "right", "oh", "okay", "yes", "hm", "huh", "uh", "um", "wow", "sure"}
 )
 # A turn that stops on one of these was cut off by the other speaker, not finished.
@@ -57,7 +58,7 @@ def read_texts(paths: Sequence[Path]) -> Texts:
         else:
             texts.sentences += [sentence for row in rows for sentence in _sentences(row, path)]
     # A mark that stands alone could become a phrase with nothing to say.
-    worded = ([word for word in text.split() if re.search(r"[^\W_]", word)] for text in texts.sentences)
+    worded = ([word for word in text.split() if has_words(word)] for text in texts.sentences)
     texts.sentences = [" ".join(words) for words in worded if 0 < len(words) <= _MAX_WORDS]
     return texts
 
@@ -83,9 +84,7 @@ def _stretches(side: int, row: dict[str, Any]) -> list[_Stretch]:
             stretches[-1].end = end
         else:
             stretches.append(_Stretch(side, start, end, [word]))
-    return [
-        stretch for stretch in stretches if not _FEEDBACK.issuperset(stretch.words) or stretch.words[0] in ("uh", "um")
-    ]
+    return [one for one in stretches if not _BACKCHANNELS.issuperset(one.words) or one.words[0] in ("uh", "um")]
 
 
 def _turns(sides: list[dict[str, Any]]) -> Iterator[Script]:
