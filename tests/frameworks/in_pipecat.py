@@ -72,12 +72,12 @@ class Speaker(BaseOutputTransport):
 
 @asynccontextmanager
 async def running(call, build=pipeline):
-    microphone, recogniser = Through(), Through()
+    microphone, stt = Through(), Through()
     transport = SimpleNamespace(
         input=lambda: microphone, output=lambda: Speaker(TransportParams(audio_out_enabled=True))
     )
     task = PipelineTask(
-        build(transport, recogniser, Model(call), Voice(call), call.url),
+        build(transport, stt, Model(call), Voice(call), call.url),
         params=PipelineParams(audio_in_sample_rate=16000),
         enable_rtvi=False,
     )
@@ -94,9 +94,7 @@ async def running(call, build=pipeline):
         asyncio.create_task(
             pass_on(call.microphone, microphone, lambda audio: frames.InputAudioRawFrame(audio, call.rate, 1))
         ),
-        asyncio.create_task(
-            pass_on(call.transcripts, recogniser, lambda text: frames.TranscriptionFrame(text, "user", ""))
-        ),
+        asyncio.create_task(pass_on(call.transcripts, stt, lambda text: frames.TranscriptionFrame(text, "user", ""))),
     ]
     try:
         yield

@@ -91,7 +91,7 @@ def at(rate):
     return a_short_answer_that_no_vad_heard_is_answered
 
 
-async def feedback_and_its_transcript_neither_stop_the_agent_nor_get_a_reply(call):
+async def a_backchannel_and_its_transcript_neither_stop_the_agent_nor_get_a_reply(call):
     await call.get_it_talking()
     for name, transcript_after_s in (("feedback-1", 0.1), ("feedback-3", 1.2)):
         await call.say(name, transcript_after_s)
@@ -157,7 +157,7 @@ async def a_server_that_is_down_leaves_the_call_to_the_bundled_model(call):
 SCENES = [
     a_pause_does_not_end_the_turn_and_its_end_does,
     *map(at, (8000, 24000, 48000)),
-    feedback_and_its_transcript_neither_stop_the_agent_nor_get_a_reply,
+    a_backchannel_and_its_transcript_neither_stop_the_agent_nor_get_a_reply,
     a_late_transcript_gets_one_whole_reply,
     a_transcript_that_never_comes_leaves_nothing_hanging,
     a_second_thought_drops_the_pending_reply_and_one_covers_both,

@@ -14,7 +14,8 @@ async def moves_after(news):
     moves = []
 
     async def act(move, text):
-        moves.extend([f"{move} {text}".strip()] * (move != "caption"))
+        if move != "caption":
+            moves.append(f"{move} {text}".strip())
 
     (floor := Floor(act, None, "medium", transcript_timeout_s=60)).start()
     for item in news:

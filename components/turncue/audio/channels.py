@@ -1,4 +1,4 @@
-"""What a recording's channels hold: one talker, or the two sides of a call."""
+"""What a recording's channels hold: one talker, or the two sides of a call. It works on a stream of blocks."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _UNUSED_POWER = 0.01  # of the loudest channel's
 _FLOOR_PERCENTILE, _SPEECH_PERCENTILE = 10, 95
 _ABOVE_FLOOR_DB, _QUIETEST_DB = 12, -60
 _LOUD_DB, _AUDIBLE_DB = 15, 25  # below a channel's speech level
-_ALONE_DB, _STRONGER_DB, _ECHO_S = 15, 6, 0.6
+_ALONE_DB, _STRONGER_DB, _ECHO_S = 15, 6, 0.6  # margins by which speech is more than the other channel's echo
 _MIN_ALONE_S, _MIN_ALONE_SHARE = 0.2, 0.01
 _FAINT_SIDE_DB = 35  # a channel so far below the other holds only its own hiss and crackle
 _UNRELATED = 0.35  # correlation of two channels' levels
@@ -93,7 +93,7 @@ class ChannelSurvey:
         loud_frames = min(np.count_nonzero(self._below_speech_db(one) < _LOUD_DB) for one in (first, second))
         if loud_frames * self.frame_s < _MIN_ALONE_S or np.ptp(pair.max(axis=1)) > _FAINT_SIDE_DB:
             return False
-        # Only the fainter is asked, since a distant microphone loses some of one talker's speech in its noise.
+        # Only the fainter is tested, since a distant microphone loses some of one talker's speech in its noise.
         fainter, louder = sorted((first, second), key=lambda channel: self.levels[channel].max())
         if self._speaks_alone(fainter, louder):
             return True

@@ -8,27 +8,24 @@ from typing import BinaryIO, Literal
 
 # Each is long enough not to occur in audio by chance.
 _SIGNATURES = {
-    kind: re.compile(pattern, re.DOTALL)
-    for kind, pattern in {
-        "WAV": rb"RIF[FX]....WAVE",
-        "RF64": rb"(?:RF|BW)64....WAVE",
-        "Wave64": rb"riff\x2e\x91\xcf\x11",
-        "AIFF": rb"FORM....AIF[FC]",
-        "AU": rb"\.snd\x00\x00...{4}\x00\x00\x00",
-        "CAF": rb"caff\x00\x01\x00\x00",
-        "SPHERE": rb"NIST_1A\n",
-        "FLAC": rb"fLaC[\x00\x80]\x00\x00\x22",
-        "Ogg": rb"OggS\x00\x02\x00{8}",
-        "MP3": rb"ID3[\x02-\x04]\x00[\x00\x10\x20\x40\x80\xc0][\x00-\x7f]{4}",
-        "M4A or MP4": rb"\x00\x00\x00.ftyp[ -~]{4}",
-        "WebM or Matroska": rb"\x1aE\xdf\xa3.{1,8}B[\x82\x86][\x81\x84\x88]",
-        "AMR": rb"#!AMR(?:-WB)?\n",
-        "WMA": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
-        "AVI": rb"RIFF....AVI ",
-        "FLV": rb"FLV\x01.\x00\x00\x00\x09",
-        "MPEG-TS": rb"G@[\x00\x11][\x10-\x1f]\x00[\x00B][\xb0\xf0]",
-        "WavPack": rb"wvpk...\x00.\x04",
-    }.items()
+    "WAV": rb"RIF[FX]....WAVE",
+    "RF64": rb"(?:RF|BW)64....WAVE",
+    "Wave64": rb"riff\x2e\x91\xcf\x11",
+    "AIFF": rb"FORM....AIF[FC]",
+    "AU": rb"\.snd\x00\x00...{4}\x00\x00\x00",
+    "CAF": rb"caff\x00\x01\x00\x00",
+    "SPHERE": rb"NIST_1A\n",
+    "FLAC": rb"fLaC[\x00\x80]\x00\x00\x22",
+    "Ogg": rb"OggS\x00\x02\x00{8}",
+    "MP3": rb"ID3[\x02-\x04]\x00[\x00\x10\x20\x40\x80\xc0][\x00-\x7f]{4}",
+    "M4A or MP4": rb"\x00\x00\x00.ftyp[ -~]{4}",
+    "WebM or Matroska": rb"\x1aE\xdf\xa3.{1,8}B[\x82\x86][\x81\x84\x88]",
+    "AMR": rb"#!AMR(?:-WB)?\n",
+    "WMA": rb"\x30\x26\xb2\x75\x8e\x66\xcf\x11",
+    "AVI": rb"RIFF....AVI ",
+    "FLV": rb"FLV\x01.\x00\x00\x00\x09",
+    "MPEG-TS": rb"G@[\x00\x11][\x10-\x1f]\x00[\x00B][\xb0\xf0]",
+    "WavPack": rb"wvpk...\x00.\x04",
 }
 SIGNATURE_BYTES = 16
 _SCAN_BYTES = 2**20
@@ -78,7 +75,7 @@ class Part:
 
 def kind_of(head: bytes) -> str | None:
     """The kind of file that begins with these `SIGNATURE_BYTES`."""
-    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(head)), None)
+    return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), None)
 
 
 def whole(file: BinaryIO) -> Part:
@@ -115,9 +112,9 @@ def _edges(file: Part, kind: str | None) -> Iterator[int]:
     yield file.size
 
 
-def _occurrences(file: Part, signature: re.Pattern[bytes]) -> Iterator[int]:
+def _occurrences(file: Part, signature: bytes) -> Iterator[int]:
     for offset in range(0, file.size, _SCAN_BYTES):
-        for match in signature.finditer(file.at(offset, _SCAN_BYTES + SIGNATURE_BYTES)):
+        for match in re.finditer(signature, file.at(offset, _SCAN_BYTES + SIGNATURE_BYTES), re.DOTALL):
             if match.start() < _SCAN_BYTES:
                 yield offset + match.start()
 
@@ -146,7 +143,7 @@ def end_of_headers(file: Part) -> int | None:
 
 
 def _id3_bytes(header: bytes) -> int:
-    if not _SIGNATURES["MP3"].match(header):
+    if not re.match(_SIGNATURES["MP3"], header):
         return 0
     body = sum(seven_bits << 7 * place for place, seven_bits in enumerate(reversed(header[6:])))
     footer = _ID3_HEADER_BYTES if header[5] & 0x10 else 0

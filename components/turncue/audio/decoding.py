@@ -27,7 +27,7 @@ MIN_RATE, MAX_RATE, MAX_CHANNELS = 1000, 768_000, 64
 # FFmpeg also reads playlists, which would make it open other files and hosts.
 _FORMATS = "wav,w64,flac,ogg,mp3,mov,aac,matroska,aiff,au,caf,amr,nistsphere,asf"
 _BLOCK_SAMPLES = 32_768
-_WORTH_SAYING_S = 0.1
+_MIN_REPORTED_LOSS_S = 0.1
 
 Block = tuple[np.ndarray, int]  # float (channels, samples), and their rate
 
@@ -35,7 +35,8 @@ Block = tuple[np.ndarray, int]  # float (channels, samples), and their rate
 def decode(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[Block]:
     """The rate and the number of channels may change from one block to the next."""
     timeline = Timeline()
-    headerless = None if kind_of(whole(file).at(0, SIGNATURE_BYTES)) else HEADERLESS.get(suffix)
+    kind = kind_of(whole(file).at(0, SIGNATURE_BYTES))
+    headerless = None if kind else HEADERLESS.get(suffix)
     try:
         for part in [whole(file)] if headerless else parts_of(file):
             if suffix[1:].isalnum() and suffix.isascii():
@@ -44,7 +45,7 @@ def decode(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[Block]:
                 track = _default_track(container, warn)
                 frames = timeline.place(Track(part, track, timeline, warn).frames())
                 for block, rate in _blocks(frames):
-                    yield (block if track.codec_context.name.startswith("pcm") else _tamed(block, warn)), rate
+                    yield (block if track.codec_context.name.startswith("pcm") else _clipped(block, warn)), rate
     except TurncueError:
         raise
     except MemoryError:
@@ -53,11 +54,10 @@ def decode(file: BinaryIO, suffix: str, warn: Warn) -> Iterator[Block]:
         cause = getattr(error, "strerror", None) or str(error)
         if timeline.now:
             raise TurncueError(f"damaged audio at {timeline.now:.1f} s ({cause})") from None
-        kind = kind_of(whole(file).at(0, SIGNATURE_BYTES))
         raise TurncueError(f"damaged or unsupported {kind} ({cause})" if kind else "not an audio file") from None
     if not timeline.now:
         raise TurncueError("damaged audio: none of it can be decoded" if timeline.missing_s else "contains no audio")
-    if timeline.missing_s >= _WORTH_SAYING_S:
+    if timeline.missing_s >= _MIN_REPORTED_LOSS_S:
         warn(
             f"{timeline.missing_s:.1f} s of audio is missing or damaged, first at {timeline.first_missing:.1f} s; "
             "gaps are heard as silence"
@@ -125,7 +125,7 @@ def _check_form(rate: int, channels: int) -> None:
         raise TurncueError(f"has {channels} channels, and may have up to {MAX_CHANNELS}")
 
 
-def _tamed(block: np.ndarray, warn: Warn) -> np.ndarray:
+def _clipped(block: np.ndarray, warn: Warn) -> np.ndarray:
     """Damage that a lossy decoder does not notice can come out as any number."""
     if np.abs(block).max() <= MAX_FLOAT_SAMPLE:
         return block

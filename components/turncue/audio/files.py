@@ -132,11 +132,9 @@ def no_longer_than(blocks: Iterable[np.ndarray], rate: int, max_s: float) -> Ite
         yield block
 
 
-def read_recording(
-    file: BinaryIO, max_s: float, name: str | None = None, warn: Warn | None = None
-) -> tuple[np.ndarray, int]:
+def read_recording(file: BinaryIO, max_s: float, warn: Warn | None = None) -> tuple[np.ndarray, int]:
     """The whole file as int16 (channels, samples) at 16 kHz, and its own sample rate."""
-    rate, channels, blocks = read_blocks(file, name, warn)
+    rate, channels, blocks = read_blocks(file, warn=warn)
     blocks = no_longer_than(blocks, rate, max_s)
     kept = [to_int16(block) for block in (blocks if rate == SAMPLE_RATE else at_model_rate(blocks, rate, channels))]
     if not kept:

@@ -38,9 +38,8 @@ class StepResampler:
         self._windows = np.minimum(near + starts[:, None], self.history + self.step_samples - 1)
         lag = self.history / 2 + places - near.swapaxes(1, 2)
         reach = np.clip(1 - (2 * lag / max(1, self.history)) ** 2, 0, None)
-        taps = (
-            np.sinc(lag * _PASSBAND * min(1, SAMPLE_RATE / rate)) * np.i0(_KAISER_BETA * np.sqrt(reach)) * (reach > 0)
-        )
+        window = np.where(reach > 0, np.i0(_KAISER_BETA * np.sqrt(reach)), 0)
+        taps = np.sinc(lag * _PASSBAND * min(1, SAMPLE_RATE / rate)) * window
         self._taps = (taps / taps.sum(axis=1, keepdims=True)).astype(np.float32)
 
     def __call__(self, samples: Samples) -> Samples:
@@ -51,6 +50,4 @@ class StepResampler:
         return (samples.take(self._windows, axis=1) @ self._taps).swapaxes(1, 2).reshape(len(samples), -1)
 
 
-@lru_cache(maxsize=16)
-def resampler_for(rate: int) -> StepResampler:
-    return StepResampler(rate)
+resampler_for = lru_cache(maxsize=16)(StepResampler)

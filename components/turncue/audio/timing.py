@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from itertools import chain, pairwise
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from turncue.core.errors import TurncueError
 
@@ -33,7 +34,7 @@ class Timeline:
     def place(self, frames: Iterable[Timed[Frame]]) -> Iterator[tuple[float, Frame]]:
         """Each frame, after the seconds of silence that bring it to its time."""
         origin, filled_before, last_start = self.now, self.filled_s, 0.0
-        for (frame, start, duration), following in _with_next(frames):
+        for (frame, start, duration), following in pairwise(chain[Any](frames, [None])):
             gap = 0.0
             if start is not None:
                 if self.now == origin and start < _CODEC_DELAY_S:
@@ -61,16 +62,6 @@ class Timeline:
         self.lose(gap)
         self.filled_s += gap
         self.now += gap
-
-
-def _with_next(frames: Iterable[Timed[Frame]]) -> Iterator[tuple[Timed[Frame], Timed[Frame] | None]]:
-    held = None
-    for frame in frames:
-        if held is not None:
-            yield held, frame
-        held = frame
-    if held is not None:
-        yield held, None
 
 
 class ByteClock:

@@ -13,7 +13,7 @@ MPEG_STREAMS = ("mp3", "aac")
 _WITH_TIMESTAMPS = frozenset({"flac", "ogg", "mov", "matroska", "asf"})
 _MPEG_TAGS = (b"TAG", b"APETAGEX", b"LYRICS", b"ID3")
 _MPEG_HEADER_BYTES, _RESYNC_BYTES = 3000, 2**17
-_LOOSE_ENDS_S = 0.5
+_END_SLACK_S = 0.5  # by which an undamaged file's first and last times may be off
 
 Warn = Callable[[str], None]
 
@@ -67,7 +67,7 @@ class Track:
                 if origin and self._is_late_by_damage(packet):
                     origin = 0
                     continue
-                if origin > _LOOSE_ENDS_S:
+                if origin > _END_SLACK_S:
                     self.warn(f"its timestamps begin at {origin:.1f} s, which counts as 0")
             for frame in frames or ():
                 start = None if frame.pts is None else frame.pts * tick - origin
@@ -76,7 +76,7 @@ class Track:
                 yield Timed(frame, start, duration)
         is_alone = len(container.streams) == 1
         stated = (container.duration or 0) / av.time_base if is_alone else (self.stream.duration or 0) * tick
-        if (shortfall := stated - origin - reached) > _LOOSE_ENDS_S:
+        if (shortfall := stated - origin - reached) > _END_SLACK_S:
             self.timeline.lose(shortfall)
 
     def _is_late_by_damage(self, first: av.Packet) -> bool:
@@ -108,7 +108,7 @@ class Track:
             for frame in frames:
                 duration = frame.samples / frame.sample_rate
                 yield Timed(frame, clock.start_of(len(data), duration), duration)
-        if clock.roughly_lost_s > _LOOSE_ENDS_S:
+        if clock.roughly_lost_s > _END_SLACK_S:
             self.timeline.lose(clock.roughly_lost_s)
 
     def _timed_by_count(self) -> Iterator[Timed[av.AudioFrame]]:
@@ -120,5 +120,5 @@ class Track:
             for frame in frames or ():
                 yield Timed(frame, now, duration := frame.samples / frame.sample_rate)
                 reached = now = now + duration
-        if now - reached > _LOOSE_ENDS_S:
+        if now - reached > _END_SLACK_S:
             self.timeline.lose(now - reached)

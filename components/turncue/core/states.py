@@ -28,7 +28,7 @@ def asked_as(state: State) -> State:
 
 def probe(state: State, playback: bool = False) -> int:
     """The token that asks what follows `state`, given whether the agent is speaking."""
-    return QUESTIONS.index(asked_as(state)) + len(QUESTIONS) * playback
+    return QUESTIONS.index(asked_as(state)) + (len(QUESTIONS) if playback else 0)
 
 
 def successors(state: State, playback: bool = False) -> tuple[State, ...]:

@@ -40,9 +40,8 @@ class CallAudio:
     def hear(self, audio: bytes | np.ndarray, sample_rate: int, channels: int = 1) -> None:
         """Bytes are interleaved 16-bit samples."""
         if self._stream is None:
-            opened = (
-                self._source.async_stream if isinstance(self._source, Client) else partial(AsyncStream, self._source)
-            )
+            source = self._source
+            opened = source.async_stream if isinstance(source, Client) else partial(AsyncStream, source)
             self._stream = opened(sample_rate, eagerness=self._eagerness, patience_s=_PATIENCE_S, fall_back=True)
             self._tasks = [asyncio.create_task(work(self._stream)) for work in (self._pass_on, self._fill_gaps)]
         if sample_rate != self._stream.sample_rate:

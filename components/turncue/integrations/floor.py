@@ -23,6 +23,7 @@ Move = Literal[
     "stop",  # they have finished, with these words or none
     "forget",  # what was transcribed was not for the agent
 ]
+Act = Callable[[Move, str], Awaitable[None]]
 
 
 class Transcript(NamedTuple):
@@ -32,13 +33,7 @@ class Transcript(NamedTuple):
 
 
 class Floor:
-    def __init__(
-        self,
-        act: Callable[[Move, str], Awaitable[None]],
-        source: Source,
-        eagerness: Eagerness,
-        transcript_timeout_s: float,
-    ) -> None:
+    def __init__(self, act: Act, source: Source, eagerness: Eagerness, transcript_timeout_s: float) -> None:
         self.stt_delay_s = 0.0  # from the end of speech to its last transcript, if known
         self._inbox: asyncio.Queue[Event | Transcript | None] = asyncio.Queue()
         self.audio = CallAudio(source, eagerness, self._inbox.put_nowait)

@@ -1,4 +1,4 @@
-"""LiveKit Agents. turncue sits in `stt_node`, and the session takes its turns from there, as from a recogniser.
+"""LiveKit Agents. turncue sits in `stt_node`, and the session takes its turns from there, as from an STT service.
 
 Only public interfaces are used, and none of LiveKit's own models.
 """
@@ -22,7 +22,7 @@ _TRANSCRIPTS = (_Kind.INTERIM_TRANSCRIPT, _Kind.PREFLIGHT_TRANSCRIPT, _Kind.FINA
 
 
 def session_options(vad: Any = None) -> dict[str, Any]:
-    """For `AgentSession`. Only a recogniser that does not stream needs a `vad`, which then decides nothing."""
+    """For `AgentSession`. Only an STT service that does not stream needs a `vad`, which then decides nothing."""
     return {
         "vad": vad,
         "turn_handling": {
@@ -48,12 +48,11 @@ class TurncueAgent(Agent):
             raise TurncueError("make the session as AgentSession(..., **session_options())")
         outbox: asyncio.Queue[stt.SpeechEvent | None] = asyncio.Queue()
         latest = stt.SpeechData(language=LanguageCode(""), text="")
-
         dropped_a_reply = False
 
         def say(kind: stt.SpeechEventType, text: str = "") -> None:
             if text or kind not in _TRANSCRIPTS:
-                outbox.put_nowait(stt.SpeechEvent(kind, alternatives=[replace(latest, text=text)] * bool(text)))
+                outbox.put_nowait(stt.SpeechEvent(kind, alternatives=[replace(latest, text=text)] if text else []))
 
         async def act(move: Move, text: str) -> None:
             nonlocal dropped_a_reply
@@ -84,7 +83,7 @@ class TurncueAgent(Agent):
                 floor.audio.hear(bytes(frame.data), frame.sample_rate, frame.num_channels)
                 yield frame
 
-        async def recognise() -> None:
+        async def transcribe() -> None:
             """The session hears no words but those that the floor passes on."""
             nonlocal latest
             async for event in Agent.default.stt_node(self, overheard(), model_settings):
@@ -97,14 +96,14 @@ class TurncueAgent(Agent):
         session.on("agent_state_changed", follow)
         floor.agent_speaks(session.agent_state == "speaking")
         floor.start()
-        recognising = asyncio.create_task(recognise())
-        recognising.add_done_callback(lambda _: outbox.put_nowait(None))
+        transcribing = asyncio.create_task(transcribe())
+        transcribing.add_done_callback(lambda _: outbox.put_nowait(None))
         try:
             while event := await outbox.get():
                 yield event
-            await recognising
+            await transcribing
         finally:
             session.off("agent_state_changed", follow)
-            recognising.cancel()
-            await asyncio.wait([recognising])
+            transcribing.cancel()
+            await asyncio.wait([transcribing])
             await floor.close()

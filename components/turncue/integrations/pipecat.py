@@ -21,26 +21,18 @@ def turn_strategies(
     early_replies: bool = True,
     transcript_timeout_s: float = 2,
 ) -> UserTurnStrategies:
-    """For one call. With no recogniser in the pipeline, set `transcript_timeout_s` to 0."""
-    start = BaseUserTurnStartStrategy()
-    return UserTurnStrategies(
-        start=[start], stop=[_Strategy(start, source, eagerness, early_replies, transcript_timeout_s)]
-    )
+    """For one call. With no STT service in the pipeline, set `transcript_timeout_s` to 0."""
+    stop = _Strategy(source, eagerness, early_replies=early_replies, timeout_s=transcript_timeout_s)
+    return UserTurnStrategies(start=[stop.start_strategy], stop=[stop])
 
 
 class _Strategy(BaseUserTurnStopStrategy):
     """One stream decides both ends of a turn, so this also speaks for the start strategy."""
 
-    def __init__(
-        self,
-        start: BaseUserTurnStartStrategy,
-        source: Source,
-        eagerness: Eagerness,
-        early_replies: bool,
-        timeout_s: float,
-    ) -> None:
+    def __init__(self, source: Source, eagerness: Eagerness, *, early_replies: bool, timeout_s: float) -> None:
         super().__init__()
-        self._start, self._early_replies, self._is_speculating = start, early_replies, False
+        self.start_strategy = BaseUserTurnStartStrategy()
+        self._early_replies, self._is_speculating = early_replies, False
         self._floor = Floor(self._act, source, eagerness, timeout_s)
 
     @property
@@ -62,16 +54,16 @@ class _Strategy(BaseUserTurnStopStrategy):
             case frames.BotStartedSpeakingFrame() | frames.BotStoppedSpeakingFrame():
                 self._floor.agent_speaks(isinstance(frame, frames.BotStartedSpeakingFrame))
             case frames.TranscriptionFrame():
-                self._floor.transcribed(Transcript(frame.text, True, frame.finalized))
+                self._floor.transcribed(Transcript(frame.text, is_final=True, is_last=frame.finalized))
             case frames.InterimTranscriptionFrame():
-                self._floor.transcribed(Transcript(frame.text, False))
+                self._floor.transcribed(Transcript(frame.text, is_final=False))
             case frames.STTMetadataFrame():
                 self._floor.stt_delay_s = frame.ttfs_p99_latency
 
     async def _act(self, move: Move, text: str) -> None:
         match move:
             case "start":
-                await self._start.report_user_turn_started()
+                await self.start_strategy.report_user_turn_started()
             case "draft" if self._early_replies:
                 self._is_speculating = True
                 await self.start_user_turn_speculation(UserTurnSpeculation(text=text))
@@ -82,7 +74,7 @@ class _Strategy(BaseUserTurnStopStrategy):
                 confirms, self._is_speculating = self._is_speculating, False
                 await self.report_user_turn_stopped(confirms_speculation=confirms)
             case "forget":
-                await self._start.trigger_reset_aggregation()
+                await self.start_strategy.trigger_reset_aggregation()
             # Pipecat itself asks again for a reply that a turn without words has interrupted.
 
 

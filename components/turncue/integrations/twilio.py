@@ -83,7 +83,8 @@ class TwilioCall:
         await self._tell("clear")
 
     async def _tell(self, event: str, **fields: Any) -> None:
-        assert self._send
+        if self._send is None:
+            raise TurncueError("the call has not begun: read its events() first")
         await self._send(json.dumps({"event": event, "streamSid": self.start["streamSid"], **fields}))
 
     async def _read(self, messages: AsyncIterable[str | bytes]) -> None:

@@ -12,7 +12,7 @@ from turncue.core.errors import TurncueError
 from turncue.llm.config import KEY_VARIABLE, JudgeConfig
 from turncue.llm.judge import Message, Question
 
-_PASSING_FAULTS = (408, 409, 429, 500, 502, 503, 504)
+_RETRIED_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _MAX_ANSWER_TOKENS = 4096  # a reasoning model thinks before even one word
 _MAX_REASONING_TOKENS = 16384  # OpenAI's models may spend thousands that they never show
 
@@ -25,7 +25,7 @@ class Endpoint:
         retry = Retry(
             config.retries,
             allowed_methods=["POST"],
-            status_forcelist=_PASSING_FAULTS,
+            status_forcelist=_RETRIED_STATUSES,
             backoff_factor=0.5,
             raise_on_status=False,
         )
@@ -45,9 +45,8 @@ class Endpoint:
         while response.status_code == 400 and (amended := _amended(settings, response.text)):
             response = self._post(messages, settings := amended)
         if response.status_code != 200:
-            cause = (
-                f"set {KEY_VARIABLE}" if response.status_code in (401, 403) else " ".join(response.text.split())[:200]
-            )
+            body = " ".join(response.text.split())[:200]
+            cause = f"set {KEY_VARIABLE}" if response.status_code in (401, 403) else body
             raise TurncueError(f"the judge at {self._url} answers with status {response.status_code}: {cause}")
         self._settings = settings
         try:
@@ -64,7 +63,7 @@ class Endpoint:
 
 
 def _amended(settings: Settings, refusal: str) -> Settings | None:
-    """OpenAI's reasoning models refuse these one at a time. A gateway passes on their words, if not their codes."""
+    """OpenAI's reasoning models refuse these one at a time. A gateway keeps an error's text, if not its code."""
     amended = dict(settings)
     if "max_completion_tokens" in refusal and "supported" in refusal and "max_tokens" in settings:
         del amended["max_tokens"]

@@ -26,7 +26,7 @@ class ChatModel:
             raise TurncueError(f"{name}: has no chat template")
         self._model = AutoModelForCausalLM.from_pretrained(name, dtype=device.dtype("auto")).to(device.open())
         self._cache = PrefixCache(self._model)
-        self._leanings: dict[Question, Tensor | int] = {}
+        self._biases: dict[Question, Tensor | int] = {}
 
     def answers(self, opening: list[Message], texts: Sequence[str], question: Question | None) -> Iterator[str]:
         """An option is chosen by its first token, so the answer is always one of them."""
@@ -41,10 +41,10 @@ class ChatModel:
         def scores(text: str) -> Tensor:
             return self._cache.next_logits([*before, *self._tokens(text), *after])[firsts]
 
-        # A small model favours one option whatever it reads.
-        if question not in self._leanings:
-            self._leanings[question] = sum(scores(as_data(text)) / len(question.balanced) for text in question.balanced)
-        yield from (question.options[int((scores(text) - self._leanings[question]).argmax())] for text in texts)
+        # A small model favours one option whatever it reads, so that logit bias is measured and subtracted.
+        if question not in self._biases:
+            self._biases[question] = sum(scores(as_data(text)) / len(question.balanced) for text in question.balanced)
+        yield from (question.options[int((scores(text) - self._biases[question]).argmax())] for text in texts)
 
     def completeness(self, texts: Sequence[str]) -> Iterator[float]:
         """The probability that a user who has written this much writes a final mark next, or ends the message."""
@@ -71,9 +71,8 @@ class ChatModel:
     @torch.inference_mode()
     def _written(self, prompt: list[int]) -> str:
         given = torch.tensor([prompt], device=self._model.device)
-        written = self._model.generate(
-            given, attention_mask=given >= 0, do_sample=False, max_new_tokens=2 * len(prompt)
-        )
+        mask = torch.ones_like(given, dtype=torch.bool)
+        written = self._model.generate(given, attention_mask=mask, do_sample=False, max_new_tokens=2 * len(prompt))
         return self._tokenizer.decode(written[0, len(prompt) :], skip_special_tokens=True)
 
 

@@ -13,7 +13,7 @@ from turncue.core.runtime import onnx_session, packaged_file
 PIPECAT = "--no-deps pipecat-ai==1.15.0"
 SCORE_POINT_S = 0.2  # how long into a pause it is asked
 LEAD_S = 0.5  # how much it hears from before the turn
-_HEARD = 8 * SAMPLE_RATE
+_CONTEXT_SAMPLES = 8 * SAMPLE_RATE
 _WINDOW, _HOP = 400, 160
 
 
@@ -30,8 +30,8 @@ class SmartTurn:
 
     def __call__(self, turn_so_far: Samples) -> float:
         """The probability that the turn is complete."""
-        heard = turn_so_far[-_HEARD:]
-        heard = np.pad(heard, (_HEARD - len(heard), 0))
+        heard = turn_so_far[-_CONTEXT_SAMPLES:]
+        heard = np.pad(heard, (_CONTEXT_SAMPLES - len(heard), 0))
         heard = (heard - heard.mean()) / np.sqrt(heard.var() + 1e-7)
         frames = sliding_window_view(np.pad(heard, _WINDOW // 2, mode="reflect"), _WINDOW)[::_HOP][:-1]
         mels = np.log10(np.maximum(np.abs(fft.rfft(frames * self._hann)) ** 2 @ self._filters, 1e-10))

@@ -86,9 +86,8 @@ class Loop:
         size = self.schedule.micro_batch(engine.workers) * engine.workers
         count = size * math.ceil(min(len(examples.lengths), self.schedule.dev_examples) / size)
         chosen = np.resize(np.random.default_rng(self.seed).permutation(len(examples.lengths)), count)
-        batches = self._share(
-            engine.rank, engine.workers, examples, chosen[np.argsort(examples.lengths[chosen], kind="stable")], 0
-        )
+        by_length = chosen[np.argsort(examples.lengths[chosen], kind="stable")]
+        batches = self._share(engine.rank, engine.workers, examples, by_length, epoch=0)
         means = torch.cat([engine.losses(batch) for batch in batches]).mean(0).reshape(-1).tolist()
         scores = engine.objective.summarise(np.array([engine.mean_over_workers(mean) for mean in means]))
         return {name: float(value) for name, value in scores.items()}
