@@ -1,4 +1,4 @@
-"""What a recording's channels hold: one talker, or the two sides of a call. It works on a stream of blocks."""
+"""What a recording's channels hold: one talker, or the two sides of a call."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

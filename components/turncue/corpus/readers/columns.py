@@ -26,10 +26,8 @@ _PLAIN_NAMES = (
     "pause_start pause_end"
 )
 _NAMES = {field: [field, *_OTHER_NAMES.get(field, "").split()] for field in (*_OTHER_NAMES, *_PLAIN_NAMES.split())}
-# Rows with these labels would be trained on as complete turns if their column went unread.
-NON_DEFAULT_LABELS = frozenset(
-    {"incomplete", "unfinished", "hold", "eot", "backchannel", "interruption", "not_addressed"}
-)
+# Values that give a column of labels away. Left unread, its rows would all be trained on as complete turns.
+LABEL_WORDS = frozenset({"incomplete", "unfinished", "hold", "eot", "backchannel", "interruption", "not_addressed"})
 
 Fields = dict[str, Any]
 
@@ -63,7 +61,7 @@ def unread_columns(rows: Sequence[Mapping[str, Any]]) -> list[str]:
         known = known_columns(row)
         for name in (name for name in row if name.strip() and name not in known.values()):
             unread[name] = None
-            holds_a_label = isinstance(row[name], str) and row[name].strip().lower() in NON_DEFAULT_LABELS
+            holds_a_label = isinstance(row[name], str) and row[name].strip().lower() in LABEL_WORDS
             if holds_a_label and not {"label", "is_complete", "silence_spans"} & known.keys():
                 raise TurncueError(f"the column {name!r} holds labels, such as {row[name]!r}; call it label")
     # Turncue's own datasets have a teacher's scores, which each run makes afresh.

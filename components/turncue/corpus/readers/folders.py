@@ -12,7 +12,7 @@ from turncue.core.errors import TurncueError
 from turncue.corpus.notices import Notice, Tell
 from turncue.corpus.readers import cells, lhotse
 from turncue.corpus.readers.batches import Batch, Record, audio_path, in_batches, is_file
-from turncue.corpus.readers.columns import NON_DEFAULT_LABELS, Fields
+from turncue.corpus.readers.columns import LABEL_WORDS, Fields
 from turncue.corpus.readers.discovery import audio_among, source_in, tell_skipped, visible_files
 from turncue.corpus.readers.manifests import SPREADSHEETS
 from turncue.corpus.readers.tables import is_table, read_table
@@ -92,7 +92,7 @@ def _refuse_lost_labels(not_understood: dict[Path, str], others: Sequence[Path],
             text = file.read(_BYTES_LOOKED_AT).replace(b"\0", b"").decode(errors="replace").lower()
         words = {word.strip() for between in (r'[,;\t|"/\\\r\n]', r"[\s/]") for word in re.split(between, text)}
         lists_audio = len(words & names) >= 2 or len(words & stems) >= max(2, len(stems) / 2)
-        has_labels = bool(words & NON_DEFAULT_LABELS and words & (names | stems))
+        has_labels = bool(words & LABEL_WORDS and words & (names | stems))
         if path not in not_understood:
             cause = f"{path}: plain text is no manifest; save it as CSV, with the columns audio and label"
             lists_audio = lists_audio and has_labels

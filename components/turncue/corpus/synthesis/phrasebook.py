@@ -63,6 +63,10 @@ def expand(template: str, rng: Random) -> str:
     return re.sub(r"\{(\w+)\}", lambda slot: expand(rng.choice(_GRAMMAR[slot[1]].split("|")), rng), template)
 
 
+def request(rng: Random) -> str:
+    return expand("{request}", rng)
+
+
 def dictation(rng: Random) -> tuple[str, list[str]]:
     """Its kind, and the groups between which the speaker pauses."""
 

@@ -103,7 +103,7 @@ def draw(
     rng: Random, sentences: Sequence[str] = (), call_turns: Sequence[Script] = (), kinds: Sequence[str] = tuple(MIX)
 ) -> Script:
     """One script of one of `kinds`. With no texts given, the built-in phrasebook supplies them."""
-    text = rng.choice(sentences) if sentences and rng.random() < 0.9 else phrasebook.expand("{request}", rng)
+    text = rng.choice(sentences) if sentences and rng.random() < 0.9 else phrasebook.request(rng)
     makers: dict[str, Callable[[], Script]] = {
         "request": lambda: request(text, rng),
         "call": lambda: rng.choice(call_turns) if call_turns else request(text, rng),
