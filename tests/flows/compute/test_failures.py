@@ -34,7 +34,7 @@ SHARDS = """
 import os, sys
 from pathlib import Path
 from turncue import TurncueError
-from turncue_flows import cluster
+from turncue_flows.compute import cluster
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.compute.shards import Task, map_shards
 

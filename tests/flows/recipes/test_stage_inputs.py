@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 ON_EMPTY_DISKS = """
 import json, shutil, sys
 from pathlib import Path
-from turncue_flows import cluster, shards
+from turncue_flows.compute import cluster, shards
 from turncue_flows.recipes.pipeline.flow import FLOWS, run_recipe
 from turncue_flows.recipes.recipe import load_recipe
 from turncue_flows.storage.workdir import Workdir
