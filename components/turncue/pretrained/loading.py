@@ -1,5 +1,6 @@
 """Pretrained models from disk, and back."""
 
+import logging
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file
 from transformers import AutoConfig
-from transformers.utils import logging
+from transformers.utils import logging as transformers_logging
 
 from turncue.bundle import MANIFEST, PRETRAINED_WEIGHTS, digest
 from turncue.core.errors import TurncueError
@@ -15,8 +16,8 @@ from turncue.core.errors import TurncueError
 
 @cache
 def config_of(name: str) -> Any:
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+    transformers_logging.set_verbosity_error()
+    transformers_logging.disable_progress_bar()
     try:
         return AutoConfig.from_pretrained(name)
     except (OSError, ValueError) as error:
