@@ -11,7 +11,7 @@ from pathlib import Path
 from processes import TURNCUE
 from turncue.bundle import read_as
 from turncue.evaluation.metrics.intervals import estimate
-from turncue.evaluation.reports.report import MODEL, TIMER, figures_by_slice
+from turncue.evaluation.reports.report import MODEL, TIMER, scores_by_slice
 from turncue.evaluation.trace_files import read_traces
 from turncue.turnfsm.manifest import TurnFSMManifest
 from turncue_flows.recipes.recipe import built_in
@@ -37,12 +37,12 @@ def main(arguments: list[str]) -> None:
         traces = [one for file in sorted(folder.glob("test-*.traces")) for one in read_traces(file)]
         policies = {MODEL: read_as(TurnFSMManifest, folder / "bundle").thresholds["medium"]}
         # The unseen cases that widen an interval must differ between the first recipe and the rest, or they cancel.
-        figures = next(figures_by_slice(traces, policies, judged=MODEL if baseline else TIMER))[2][MODEL]
+        figures = next(scores_by_slice(traces, policies, candidate=MODEL if baseline else TIMER))[2][MODEL].figures
         cells = []
         for name, (_, scale) in _COLUMNS.items():
             # Every recipe meets the same resamples, so a difference has a paired interval.
             found = estimate(figures[name] - (baseline[name] if baseline else 0))
-            style = f"{'+' if baseline else ''}.{int(scale == 100)}f"
+            style = f"{'+' if baseline else ''}.{1 if scale == 100 else 0}f"
             value, low, high = (format(scale * found[key], style) for key in ("value", "low", "high"))
             cells.append(f"{value} ({low} to {high})")
         baseline = baseline or figures

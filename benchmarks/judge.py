@@ -21,7 +21,7 @@ from turncue.tape.config import CallConfig, SpeechConfig
 from turncue.tape.data.calls import call_tape
 from turncue.tape.data.dialogues import Call
 from turncue.tape.data.sources import find_parts
-from turncue.tape.format.events import Happening
+from turncue.tape.format.events import Happening, Party
 
 _EACH = 60
 _NEVER_LAST = re.compile(r"\b(?:the|a|my|to|for|of|and|with)(?= )")
@@ -41,23 +41,24 @@ def known_texts(folder: Path, is_dev: bool) -> dict[str, list[str]]:
         message["content"] for row in rows("sgd") for message in row["messages"] if message["role"] == "assistant"
     )
     statements = [text for text in replies if re.fullmatch(r"(?:The|It|There|They|Your|That)\b[^.?!]{10,70}\.", text)]
-    part, feedback = find_parts([folder / "switchboard_words.parquet"])[is_dev], []
+    part, backchannels = find_parts([folder / "switchboard_words.parquet"])[1 if is_dev else 0], []
     for read in list(part.readers().values())[:40]:
         call = read()
         assert isinstance(call, Call)
         for segment in call_tape(call, CallConfig(), SpeechConfig())[0]:
-            said = [chunk.text for chunk in segment.chunks[0] if chunk.text and segment.initiator == 0]
-            feedback += said * (segment.happening is Happening.BACKCHANNEL)
+            if segment.happening is Happening.BACKCHANNEL and segment.initiator is Party.USER:
+                backchannels += [chunk.text for chunk in segment.chunks[Party.USER] if chunk.text]
     pools = {
         questions.REQUEST: [text for pool in requests for text in rng.sample(pool, _EACH // 2)],
         questions.STATEMENT: rng.sample(statements, _EACH),
-        questions.FEEDBACK: rng.sample(feedback, _EACH),
+        questions.BACKCHANNEL: rng.sample(backchannels, _EACH),
     }
     return {intent: list(map(as_heard, texts)) for intent, texts in pools.items()}
 
 
 def main(arguments: list[str]) -> None:
-    folder, *models = arguments[(is_dev := arguments[0] == "dev") :]
+    is_dev = arguments[0] == "dev"
+    folder, *models = arguments[1:] if is_dev else arguments
     texts = known_texts(Path(folder), is_dev)
     whole = texts[questions.REQUEST]
     cut = [text[: found.end()] for text in whole if (found := _NEVER_LAST.search(text))]

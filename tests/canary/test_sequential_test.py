@@ -12,16 +12,16 @@ FINE = {"cutoffs": 0.1, "wait_s": 0.6, "timeouts": 0, "rejections": 0, "unanswer
 
 
 def step(champion_calls, challenger_calls, both=(), **changed):
-    evidence = StepStatistics()
+    statistics = StepStatistics()
     for _ in range(champion_calls):
-        evidence.champion.add_call(FINE | dict(both))
+        statistics.champion.add_call(FINE | dict(both))
     for _ in range(challenger_calls):
-        evidence.challenger.add_call(FINE | dict(both) | changed)
-    return evidence
+        statistics.challenger.add_call(FINE | dict(both) | changed)
+    return statistics
 
 
 def test_a_calls_signs():
-    signs = ProxyMetrics()
+    metrics = ProxyMetrics()
     events = [
         Event("turn_end", 1, 2.5, 0, 2, 1, "complete"),
         Event("interrupt", 2, 3.5, 3, 3.5, 1),  # the user carried on, and this counts once
@@ -30,18 +30,18 @@ def test_a_calls_signs():
         Event("turn_rejected", 4, 9, 8.2, 8.4, 1, "noise"),
         Event("turn_end", 5, 12, 10, 12, 1, "closed"),
     ]
-    assert [signs.hear(event) for event in events] == [False, True, False, False, False, False]
-    signs.stepped(0.002)
+    assert [metrics.hear(event) for event in events] == [False, True, False, False, False, False]
+    metrics.stepped(0.002)
     expected = {"cutoffs": 0.5, "wait_s": 1.5, "timeouts": 0.5, "rejections": 1 / 3, "unanswered": 0, "step_s": 0.002}
-    assert signs.values() == pytest.approx(expected)
+    assert metrics.values() == pytest.approx(expected)
     assert ProxyMetrics().values() == {}
 
 
-@pytest.mark.parametrize("sign", FINE)
-def test_each_sign_alone_can_end_a_rollout(sign):
-    found = judge([step(200, 60), step(900, 100, **{sign: FINE[sign] + 0.4})], CanaryConfig())
+@pytest.mark.parametrize("metric", FINE)
+def test_each_proxy_metric_alone_can_end_a_rollout(metric):
+    found = judge([step(200, 60), step(900, 100, **{metric: FINE[metric] + 0.4})], CanaryConfig())
     assert found.action == "roll_back"
-    assert f": {sign} " in found.reason
+    assert f": {metric} " in found.reason
 
 
 def test_one_failure_ends_it_even_in_the_shadow():

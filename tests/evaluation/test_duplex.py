@@ -15,7 +15,7 @@ from turncue.evaluation.scenarios import read_cases
 
 def outcome(kind, times, speech_s=0.0, level_db=-25.0):
     windows = np.arange(150) * 0.032
-    return Outcome(kind, (1, 2), 0.5, (), times, np.where((windows >= 1) & (windows < 1 + speech_s), level_db, np.nan))
+    return Outcome(kind, (1, 2), (), times, np.where((windows >= 1) & (windows < 1 + speech_s), level_db, np.nan))
 
 
 def test_the_figures_and_both_rules():

@@ -74,7 +74,7 @@ def test_cuts_fall_on_chunk_boundaries_inside_speech_and_keep_only_whole_words(s
         assert (cut.recording, cut.label_how.split("; ")[0]) == (row.id, BY_DEFAULT)
 
 
-def test_yeah_is_feedback_over_the_agent_and_a_turn_otherwise_and_noise_is_cut_into_clips():
+def test_yeah_is_a_backchannel_over_the_agent_and_a_turn_otherwise_and_noise_is_cut_into_clips():
     rng, config = np.random.default_rng(0), SampleConfig(truncations=0, noise_clip_s=(0.5, 1))
     found = samples_of(spoken("yeah", label=Label.BACKCHANNEL), config, rng)
     assert [(row.label, bool(row.playback)) for row in found] == [("backchannel", True), ("complete", False)]

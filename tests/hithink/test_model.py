@@ -44,7 +44,7 @@ def test_lora_learns_the_transcript_and_a_label_that_depends_on_playback(family,
     save_pretrained(tmp_path / "merged", objective.network.model, objective.network.processor)
     network = load_network(str(tmp_path / "merged"), config.hearing).eval()
     for row, label in zip(yeah, (4, 2), strict=True):
-        tokens, probabilities = network.judge(row.samples(), bool(row.playback))
+        tokens, probabilities = network.transcribe(row.samples(), bool(row.playback))
         assert (network.text(tokens), probabilities.argmax()) == (row.text.rstrip(".!"), label)
 
 
@@ -53,13 +53,13 @@ def test_a_draft_never_changes_what_is_written(two_turns):
     network.pads_to_30_s = True
     batch = collate([network.inputs(audio, False)])
     with torch.inference_mode():
-        heard, tokens = network.hear(batch), batch["tokens"][0].tolist()
+        heard, tokens = network.encode(batch), batch["tokens"][0].tolist()
         while tokens[-1] != network.end:
-            tokens.append(int(network.model.proj_out(network.read(heard, torch.tensor([tokens]))[0, -1]).argmax()))
-    network.hear, greedy = lambda _: heard, tokens[batch["tokens"].shape[1] : -1]
+            tokens.append(int(network.model.proj_out(network.decode(heard, torch.tensor([tokens]))[0, -1]).argmax()))
+    network.encode, greedy = lambda _: heard, tokens[batch["tokens"].shape[1] : -1]
     assert len(greedy) > 3
     for draft in ([], greedy, greedy[:2], [*greedy, 11, 12], [13, *greedy[1:]]):
-        assert network.judge(audio, False, draft)[0] == greedy
+        assert network.transcribe(audio, False, draft)[0] == greedy
 
 
 @pytest.fixture
@@ -73,11 +73,11 @@ def scripted(tiny_qwen_asr, tmp_path):
         ).write(tmp_path)
         detector, detector.asked = Detector.load(tmp_path), []
 
-        def judge(samples, speaking, draft):
+        def transcribe(samples, speaking, draft):
             detector.asked.append(len(samples) / 16000)
             return network.tokens("hi " * len(detector.asked)), np.eye(6)[label_of(len(samples) / 16000)]
 
-        detector._network.judge = judge
+        detector._network.transcribe = transcribe
         return detector
 
     return load

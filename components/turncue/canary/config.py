@@ -17,7 +17,7 @@ class Margin(NamedTuple):
 
 
 class Margins(Config):
-    """One for each sign of a live call."""
+    """One for each proxy metric of a live call."""
 
     cutoffs: Margin = Margin(0.15, 0.005)
     wait_s: Margin = Margin(0.1, 0.05)

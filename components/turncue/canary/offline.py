@@ -13,7 +13,7 @@ from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows
 from turncue.evaluation.metrics.intervals import Figures, estimate
 from turncue.evaluation.reports import balance
-from turncue.evaluation.reports.report import counts, figures_by_slice
+from turncue.evaluation.reports.report import counts, scores_by_slice
 from turncue.evaluation.scoring import labelled_rows
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
@@ -63,6 +63,8 @@ def compare(
 
 
 class _Slice:
+    """Both models' figures on one slice of the clips."""
+
     def __init__(self, name: str, traces: Sequence[Trace], figures: Mapping[str, Figures]) -> None:
         self.name, self.old, self.new = name, figures[CHAMPION], figures[CHALLENGER]
         self.counts = counts([one.clip for one in traces])
@@ -83,7 +85,7 @@ class _Slice:
         return estimate(-difference if figure in _MORE_IS_BETTER else difference)
 
     def is_beyond(self, figure: str, tolerance: float, least_cases: int = _ENOUGH) -> bool:
-        """With its whole interval."""
+        """Whether the whole interval of the difference is beyond the tolerance."""
         if self.cases[figure] < least_cases or figure not in self.worse_by:
             return False
         return self.worse_by[figure]["low"] > tolerance
@@ -104,7 +106,8 @@ def _scored(rows: Iterable[Row], detectors: dict[str, Detector], title: str) -> 
     if not (traces := list(trace(rows, detectors, over_the_agent=True))):
         raise TurncueError(f"{title} has no rows to score")
     policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
-    return (_Slice(*found) for found in figures_by_slice(traces, policies, judged=CHALLENGER))
+    for name, chosen, scores in scores_by_slice(traces, policies, candidate=CHALLENGER):
+        yield _Slice(name, chosen, {role: own.figures for role, own in scores.items()})
 
 
 def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparison:
@@ -115,7 +118,7 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
     if "cutoffs" in wanted:
         wanted["cutoffs"] = max(config.min_pauses, ceil(_UNSEEN_CASES / max(config.tolerances.cutoffs, _LEAST_ROOM)))
     failures = []
-    # A model has no wait only if it ends no turn, which `turns_ended` judges.
+    # A model has no wait only if it ends no turn, which `turns_ended` catches.
     if "cutoffs_at_300ms" in overall.lost and overall.cases["cutoffs_at_300ms"] >= _ENOUGH:
         failures.append("it cannot answer within 300 ms at any threshold")
     for figure, tolerance in config.tolerances:

@@ -1,4 +1,4 @@
-"""Live calls have no labels. These signs in a call's events say how well it went, and more of each is worse."""
+"""Live calls have no labels. These proxy metrics, from a call's events, say how well it went. Higher is worse."""
 
 from collections import Counter
 
@@ -27,7 +27,8 @@ class ProxyMetrics:
         if event.type == "turn_end":
             self._ended_at = event.time
             self._wait_s += event.time - event.end
-            self._counts["timeout"] += event.reason != "complete"
+            if event.reason != "complete":
+                self._counts["timeout"] += 1
         return carried_on
 
     def stepped(self, seconds: float) -> None:
@@ -44,4 +45,4 @@ class ProxyMetrics:
             "unanswered": (not ends, bool(self._steps)),
             "step_s": (self._step_s, self._steps),
         }
-        return {sign: part / whole for sign, (part, whole) in ratios.items() if whole}
+        return {name: part / whole for name, (part, whole) in ratios.items() if whole}

@@ -1,4 +1,4 @@
-"""Decides a rollout from its evidence, however often it is asked.
+"""Decides a rollout from its statistics, however often it is asked.
 
 Each bound is a normal-mixture confidence sequence: it holds at all times at once, so looking again costs nothing.
 Steps are compared one by one and then averaged, since callers change over the day while the shares change too.
@@ -12,7 +12,7 @@ from turncue.canary.config import CanaryConfig, Margin
 from turncue.canary.statistics import StepStatistics
 
 _TIGHTEST_NEAR_CALLS = 100
-# A sign that has not varied yet may still do so. Each variance allows for one call that is this far out.
+# A metric that has not varied yet may still do so. Each variance allows for one call that is this far out.
 _SURPRISE = {"step_s": 0.02}
 # Harm is shown against half the margin, and safety against all of it, so enough calls always show one of them.
 _HARMFUL_MARGINS = 0.5
@@ -35,36 +35,36 @@ class Judgement(NamedTuple):
 def judge(steps: Sequence[StepStatistics], config: CanaryConfig) -> Judgement:
     """`steps` runs from the shadow to the current one."""
     everything, current = StepStatistics.total(steps), steps[-1]
-    # Callers never heard the shadow's decisions, so it can condemn a model but not clear it.
+    # Callers never heard the shadow's decisions, so it can fail a model but not pass it.
     compared = steps[1:] or steps
-    findings = {sign: found for sign, margin in config.margins if (found := _find(compared, sign, margin, config.risk))}
+    findings = {name: found for name, margin in config.margins if (found := _find(compared, name, margin, config.risk))}
     if failures := everything.challenger.failures:
         return Judgement("roll_back", f"it failed on {failures} of its calls", findings)
     if worse := [
-        f"{sign} {f.challenger:.3f} against {f.champion:.3f}" for sign, f in findings.items() if f.state == "worse"
+        f"{name} {f.challenger:.3f} against {f.champion:.3f}" for name, f in findings.items() if f.state == "worse"
     ]:
         return Judgement("roll_back", f"it is worse on live calls: {', '.join(worse)}", findings)
     if (calls := min(current.challenger.calls, current.champion.calls)) < config.step_calls:
         return Judgement("wait", f"{calls} of {config.step_calls} calls for each model", findings)
     if len(steps) < len(config.shares):
         return Judgement("advance", "no harm is seen", findings)
-    if unproven := [sign for sign, _ in config.margins if sign not in findings or findings[sign].state != "safe"]:
+    if unproven := [name for name, _ in config.margins if name not in findings or findings[name].state != "safe"]:
         return Judgement("wait", f"too few calls to judge {', '.join(unproven)}", findings)
     calls = StepStatistics.total(compared).challenger.calls
     return Judgement("promote", f"every sign is within its margin on {calls} live calls", findings)
 
 
-def _find(steps: Sequence[StepStatistics], sign: str, margin: Margin, risk: float) -> Finding | None:
+def _find(steps: Sequence[StepStatistics], name: str, margin: Margin, risk: float) -> Finding | None:
     pairs = [
-        (step.champion.sums[sign], step.challenger.sums[sign])
+        (step.champion.sums[name], step.challenger.sums[name])
         for step in steps
-        if sign in step.champion.sums and sign in step.challenger.sums
+        if name in step.champion.sums and name in step.challenger.sums
     ]
     if not pairs:
         return None
     weights = [old[0] * new[0] / (old[0] + new[0]) for old, new in pairs]
     (old, old_variance), (new, new_variance) = (
-        _mean_and_variance(sums, weights, _SURPRISE.get(sign, 1)) for sums in zip(*pairs, strict=True)
+        _mean_and_variance(sums, weights, _SURPRISE.get(name, 1)) for sums in zip(*pairs, strict=True)
     )
     maturity = sum(weights) / _TIGHTEST_NEAR_CALLS
     deviations = math.sqrt((1 + 1 / maturity) * math.log((1 + maturity) / risk**2))

@@ -11,17 +11,17 @@ Role = Literal["champion", "challenger"]
 class Tally(BaseModel):
     calls: int = 0
     failures: int = 0
-    sums: dict[str, tuple[float, float, float]] = Field(default_factory=dict, description="Of 1, x and x², by sign.")
+    sums: dict[str, tuple[float, float, float]] = Field(default_factory=dict, description="Of 1, x and x², by metric.")
 
-    def add_call(self, signs: Mapping[str, float], failed: bool = False) -> None:
-        sums = {sign: (1, value, value * value) for sign, value in signs.items()}
-        self.add(Tally(calls=bool(signs), failures=failed, sums=sums))
+    def add_call(self, metrics: Mapping[str, float], failed: bool = False) -> None:
+        sums = {name: (1, value, value * value) for name, value in metrics.items()}
+        self.add(Tally(calls=bool(metrics), failures=failed, sums=sums))
 
     def add(self, other: "Tally") -> None:
         self.calls, self.failures = self.calls + other.calls, self.failures + other.failures
-        for sign, (count, total, squares) in other.sums.items():
-            known = self.sums.get(sign, (0, 0, 0))
-            self.sums[sign] = (known[0] + count, known[1] + total, known[2] + squares)
+        for name, (count, total, squares) in other.sums.items():
+            known = self.sums.get(name, (0, 0, 0))
+            self.sums[name] = (known[0] + count, known[1] + total, known[2] + squares)
 
 
 class StepStatistics(BaseModel):

@@ -29,7 +29,7 @@ def calibrate(
     With too few holds, answering at once would always look best, so the `current` thresholds for ends stay.
     """
     turns = [trace for trace in traces if trace.clip.spans]
-    # A few turns can show that a model is too strict with noise, but not that it may be stricter.
+    # A few turns can show that the accept threshold rejects real speech, but not that it is safe to raise.
     safe, may_rise = _safe_accept(turns, model), len(turns) >= _ENOUGH_TURNS
     policies = {
         eagerness: policy.model_copy(update={"accept": safe if may_rise else min(safe, policy.accept)})
@@ -56,7 +56,7 @@ def why_not_calibrated(traces: Sequence[Trace]) -> str | None:
 
 
 def _safe_accept(turns: Sequence[Trace], model: str) -> float:
-    """As strict with noise as it can be while the least convincing real turn passes with room to spare."""
+    """The highest accept threshold that the least convincing real turn still passes, by `_SPARE_ODDS` in odds."""
     accepted = (turn for turn in turns if turn.clip.label is not Label.NOT_ADDRESSED and turn.endings(model, Policy()))
     least = min((turn.validity(model) for turn in accepted), default=0)
     return round(float(np.clip(least / (least + _SPARE_ODDS * (1 - least)), Policy().accept, _STRICTEST_ACCEPT)), 2)

@@ -31,20 +31,19 @@ _RESUMES = {
     **dict.fromkeys(("background", "side_talk"), "background_and_side_talk"),
 }
 
+_Rule = tuple[float, float]  # stop the agent after this many seconds of speech, of at least this level
+
 
 @dataclass(frozen=True)
 class Outcome:
     kind: str
     span: Span
-    playback_from: float | None
     slices: tuple[str, ...]
     times: list[float]  # of the model's interrupts, or with the agent silent of its turn ends
     speech_db: np.ndarray | None  # the level of each window in which Silero hears speech, and NaN elsewhere
 
 
-def outcomes(
-    cases: Iterable[Case], detector: Detector, with_rules: bool = True, eagerness: Eagerness = "medium"
-) -> list[Outcome]:
+def outcomes(cases: Iterable[Case], detector: Detector, eagerness: Eagerness = "medium") -> list[Outcome]:
     found, remaining = [], iter(cases)
     while batch := list(islice(remaining, _CASES_AT_ONCE)):
         streams, before, after = [detector.stream(eagerness=eagerness) for _ in batch], [], []
@@ -60,9 +59,9 @@ def outcomes(
         for case, stream, early, late in zip(batch, streams, heard, detector.push_many(streams, after), strict=True):
             stream.abandon()
             wanted = "turn_end" if case.playback_from is None else "interrupt"
-            levels = _speech_levels(case) if with_rules and case.playback_from is not None else None
+            levels = _speech_levels(case) if case.playback_from is not None else None
             times = [event.time for event in early + late if event.type == wanted]
-            found.append(Outcome(case.kind, case.span, case.playback_from, case.slices, times, levels))
+            found.append(Outcome(case.kind, case.span, case.slices, times=times, speech_db=levels))
     return found
 
 
@@ -93,10 +92,8 @@ def _ratios(outcome: Outcome, times: Sequence[float]) -> dict[str, behaviour.Rat
     return {f"{_RESUMES[outcome.kind]}_leave_it_talking": (first > end + _GRACE_S, 1)}
 
 
-def _by_rule(found: Sequence[Outcome], seconds: float, level_db: float) -> list[dict[str, behaviour.Ratio]]:
-    return [
-        {} if one.speech_db is None else _ratios(one, _rule_times(one.speech_db, seconds, level_db)) for one in found
-    ]
+def _by_rule(found: Sequence[Outcome], rule: _Rule) -> list[dict[str, behaviour.Ratio]]:
+    return [{} if one.speech_db is None else _ratios(one, _rule_times(one.speech_db, *rule)) for one in found]
 
 
 def _estimates(per_case: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray) -> dict[str, Estimate]:
@@ -105,8 +102,8 @@ def _estimates(per_case: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarr
     return estimates(_with_balanced_accuracy(figures), cases)
 
 
-def _rule_accuracy(found: Sequence[Outcome], rule: tuple[float, float]) -> float:
-    figures = behaviour.pooled(_by_rule(found, *rule), np.ones((1, len(found))))
+def _rule_accuracy(found: Sequence[Outcome], rule: _Rule) -> float:
+    figures = behaviour.pooled(_by_rule(found, rule), np.ones((1, len(found))))
     return float(_with_balanced_accuracy(figures).get("balanced_accuracy", [np.nan])[0])
 
 
@@ -121,11 +118,11 @@ def duplex_report(found: Sequence[Outcome]) -> Report:
     """The best rule is chosen on these very cases, which flatters it."""
     systems, rule = {MODEL: [_ratios(one, one.times) for one in found]}, None
     if any(one.speech_db is not None for one in found):
-        systems[VAD_RULE] = _by_rule(found, *_HALF_A_SECOND)
+        systems[VAD_RULE] = _by_rule(found, _HALF_A_SECOND)
         if not np.isnan(_rule_accuracy(found, _HALF_A_SECOND)):
             rules = product(_RULE_SECONDS.round(1).tolist(), _RULE_LEVELS_DB)
             rule = max(rules, key=lambda tried: _rule_accuracy(found, tried))
-            systems[BEST_RULE] = _by_rule(found, *rule)
+            systems[BEST_RULE] = _by_rule(found, rule)
     slices = defaultdict(list, {"all": list(range(len(found)))})
     for index, one in enumerate(found):
         for name in (one.kind, *(f"{one.kind}, {name}" for name in one.slices)):

@@ -45,10 +45,9 @@ def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
     def drawn(pool: Sequence[Row], size: int) -> list[Row]:
         return list(islice(cycle(pool[index] for index in rng.permutation(len(pool))), size))
 
-    # A third are as brief as feedback, and a fifth begin as feedback does.
-    asked = [(row, "brief") for row in drawn(talk["brief"], count // 3)] + [
-        (r, "late") for r in drawn(talk["late"], count // 5)
-    ]
+    # A third are as brief as a backchannel, and a fifth begin as one does.
+    asked = [(row, "brief") for row in drawn(talk["brief"], count // 3)]
+    asked += [(row, "late") for row in drawn(talk["late"], count // 5)]
     asked += [(row, "") for row in drawn(requests, count - len(asked))]
     lengths = [min(_LONGEST_S, row.spans[-1][1] - row.spans[0][0]) for row, _ in asked] or [1.0]
     chosen = [("request", row, detail) for row, detail in asked]
@@ -58,14 +57,13 @@ def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
         length_s = _LONGEST_S if kind in ("request", "backchannel") else rng.choice(lengths)
         context = requests[rng.integers(len(requests))] if requests and rng.random() < 0.5 else None
         samples, playback_s, span = _staged(kind, _excerpt(row, length_s), context, around, rng)
-        yield Case(f"{number:05d}", kind, samples, span, playback_s, (_origin(row), *filter(None, [detail])), row.text)
+        slices = (_origin(row), detail) if detail else (_origin(row),)
+        yield Case(f"{number:05d}", kind, samples, span, playback_from=playback_s, slices=slices, text=row.text)
     # With the agent silent, rows are heard as they are.
-    for number, row in enumerate(drawn(requests, count)):
-        yield Case(
-            f"{number:05d}", "turn", row.samples(), (row.spans[-1][1], row.duration), None, (_origin(row),), row.text
-        )
-    for number, row in enumerate(drawn([row for row in requests if _long_pauses(row)], count)):
-        yield Case(f"{number:05d}", "pause", row.samples(), _long_pauses(row)[0], None, (_origin(row),), row.text)
+    for kind, pool in (("turn", requests), ("pause", [row for row in requests if _long_pauses(row)])):
+        for number, row in enumerate(drawn(pool, count)):
+            span = (row.spans[-1][1], row.duration) if kind == "turn" else _long_pauses(row)[0]
+            yield Case(f"{number:05d}", kind, row.samples(), span, None, slices=(_origin(row),), text=row.text)
 
 
 def _origin(row: Row) -> str:
@@ -115,9 +113,8 @@ def _staged(
     playback_s, wait_s = len(before) / SAMPLE_RATE, rng.uniform(0.5, 3)
     event = np.pad(_at_loudness(event, user_db + rng.uniform(-8, 2)), (to_samples(wait_s), to_samples(_AFTER_S)))
     samples = np.concatenate([before, event])
-    samples += effects.at_level(
-        effects.coloured_noise(rng, len(samples), rng.uniform(0, 2)), user_db - rng.uniform(25, 45)
-    )
+    noise = effects.coloured_noise(rng, len(samples), rng.uniform(0, 2))
+    samples += effects.at_level(noise, user_db - rng.uniform(25, 45))
     samples = np.clip(samples, -1, 1)
     onset = playback_s + wait_s + _EDGE_S
     return effects.telephone(rng, samples) if rng.random() < 0.25 else samples, playback_s, (onset, onset + length_s)

@@ -59,7 +59,7 @@ def _kind_of(folder: Path) -> str | None:
 
 
 def case_folders(paths: Iterable[Path]) -> list[Path]:
-    """None of the benchmark's `icc_backchannel`, in which it is the agent that gives feedback."""
+    """None of the benchmark's `icc_backchannel`, in which it is the agent that backchannels."""
     found = (file.parent for path in paths if path.is_dir() for file in sorted(path.absolute().rglob(AUDIO)))
     return [folder for folder in found if _kind_of(folder) and "__MACOSX" not in folder.parts]
 

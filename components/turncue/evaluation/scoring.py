@@ -49,10 +49,7 @@ def labelled_rows(
 
 def traces_beside_baseline(rows: Iterable[Row], detector: Detector, with_baseline: bool) -> list[Trace]:
     """The baseline is run only if Pipecat is installed."""
-    if not (
-        traces := list(
-            trace(rows, {MODEL: detector}, SileroSmartTurn() if with_baseline and find_spec("pipecat") else None)
-        )
-    ):
+    baseline = SileroSmartTurn() if with_baseline and find_spec("pipecat") else None
+    if not (traces := list(trace(rows, {MODEL: detector}, baseline))):
         raise TurncueError("the data has no rows to score")
     return traces

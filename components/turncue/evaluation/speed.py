@@ -87,15 +87,13 @@ def measure(detector: Detector, seconds: float) -> dict[str, dict[str, float]]:
     rounds = [[_cpu_s(work) for work in works] for _ in range(_ROUNDS)]
     baseline_s, one_s, many_s, smart_turn_s = map(median, zip(*rounds, strict=True))
     heard_s = len(audio) / SAMPLE_RATE
+    event_p99_s = float(np.percentile(event_waits, 99))
     many_heard_s = STREAMS * (len(steps) // 8) * STEP_SAMPLES / SAMPLE_RATE
     pairs = {
         f"CPU per audio second, {STREAMS} streams": (many_s / many_heard_s, baseline_s / heard_s),
         "CPU per audio second, one stream in 20 ms chunks": (one_s / heard_s, baseline_s / heard_s),
         "CPU per audio second, an hour's file": (_file_cpu_s(detector, audio) / _FILE_S, baseline_s / heard_s),
-        "Deciding chunk to event, p99, against one Smart Turn call": (
-            float(np.percentile(event_waits, 99)),
-            smart_turn_s,
-        ),
+        "Deciding chunk to event, p99, against one Smart Turn call": (event_p99_s, smart_turn_s),
     }
     return {
         name: {"turncue_ms": 1000 * ours, "baseline_ms": 1000 * theirs, "ratio": ours / theirs}

@@ -14,22 +14,20 @@ from turncue.evaluation.traces import Clip, Trace
 def write_traces(traces: Iterable[Trace], path: Path) -> None:
     with path.open("w", encoding="utf-8") as file:
         for trace in traces:
-            probabilities = {
-                model: steps.astype(float).round(5).tolist() for model, steps in trace.probabilities.items()
-            }
+            rounded = {model: steps.astype(float).round(5).tolist() for model, steps in trace.probabilities.items()}
             baseline = [*trace.baseline_scores.items()], trace.baseline_endings
-            print(json.dumps([asdict(trace.clip), probabilities, *baseline, trace.stops_the_agent]), file=file)
+            print(json.dumps([asdict(trace.clip), rounded, *baseline, trace.stops_the_agent]), file=file)
 
 
 def read_traces(path: Path) -> list[Trace]:
     with path.open(encoding="utf-8") as file:
         return [
             Trace(
-                Clip(**clip | {"label": Label(clip["label"]), "spans": list(map(tuple, clip["spans"]))}),
-                {model: np.array(steps, np.float32) for model, steps in probabilities.items()},
-                dict(scores),
-                endings and list(map(tuple, endings)),
-                stops,
+                clip=Clip(**clip | {"label": Label(clip["label"]), "spans": list(map(tuple, clip["spans"]))}),
+                probabilities={model: np.array(steps, np.float32) for model, steps in probabilities.items()},
+                baseline_scores=dict(scores),
+                baseline_endings=endings and list(map(tuple, endings)),
+                stops_the_agent=stops,
             )
             for clip, probabilities, scores, endings, stops in map(json.loads, file)
         ]

@@ -3,22 +3,20 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
-from typing import TYPE_CHECKING
+from itertools import islice, pairwise
 
 import numpy as np
 
 from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, within
 from turncue.bundle.policy import Policy
-from turncue.core.clock import SAMPLE_RATE, Samples, Span, step_ends, to_samples
+from turncue.core.clock import Samples, Span, step_ends, to_samples
 from turncue.corpus.schema import Label, Row
+from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
+from turncue.pretrained.smart_turn import SCORE_POINT_S
 from turncue.streaming.detector import Detector
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-
-if TYPE_CHECKING:
-    from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 
 TRAILING_S = 3.6  # past every timeout that is scored
 _SHORT_ANSWER_S = 1.0
@@ -72,7 +70,7 @@ class Clip:
 
     @property
     def holds(self) -> list[Span]:
-        return [(end, resume) for (_, end), (resume, _) in zip(self.spans, self.spans[1:], strict=False)]
+        return [(end, resume) for (_, end), (resume, _) in pairwise(self.spans)]
 
     @property
     def end(self) -> float:
@@ -84,7 +82,7 @@ class Clip:
 
     @property
     def should_stop_the_agent(self) -> bool | None:
-        """None where its label does not say: a short answer may be feedback."""
+        """None where its label does not say: a short answer may be a backchannel."""
         if self.label in (Label.BACKCHANNEL, Label.NOISE):
             return False
         return True if self.label.is_finished_turn and not self.is_short else None
@@ -93,7 +91,7 @@ class Clip:
 @dataclass(frozen=True)
 class Trace:
     clip: Clip
-    probabilities: dict[str, np.ndarray]  # by model: (steps, beliefs)
+    probabilities: dict[str, np.ndarray]  # by model: (steps, frame probabilities)
     baseline_scores: dict[float, float] = field(default_factory=dict)  # by the time at which the pause starts
     baseline_endings: list[Ending] | None = None
     stops_the_agent: dict[str, bool] = field(default_factory=dict)  # by model, when the clip is played over it
@@ -104,21 +102,20 @@ class Trace:
         return np.append(0, p_end)[np.searchsorted(step_ends(len(p_end)), times + 1e-9)]
 
     def validity(self, model: str) -> float:
-        """The most that it was believed to be a turn, from its start until just after its end."""
+        """Its highest probability of being a real turn, from its start until just after its end."""
         p_accept = self.probabilities[model][:, FrameProbabilities._fields.index("p_accept")]
         return float(p_accept[within(step_ends(len(p_accept)), [(self.clip.spans[0][0], self.clip.end + 0.5)])].max())
 
-    def events(self, model: str, policy: Policy) -> list[Event]:
+    def turn_ends(self, model: str, policy: Policy) -> list[Event]:
         """With the agent silent the probes do not depend on the policy, so any policy can be replayed."""
         machine, probabilities = TurnMachine(policy), self.probabilities[model]
         times = step_ends(len(probabilities)).tolist()
         steps = zip(times, map(FrameProbabilities._make, probabilities.tolist()), strict=True)
-        return [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])
+        events = [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])
+        return [event for event in events if event.type == "turn_end"]
 
     def endings(self, model: str, policy: Policy) -> list[Ending]:
-        return [
-            (event.time, event.reason == "complete") for event in self.events(model, policy) if event.type == "turn_end"
-        ]
+        return [(end.time, end.reason == "complete") for end in self.turn_ends(model, policy)]
 
 
 def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
@@ -129,7 +126,7 @@ def thinned(rows: Iterable[Row], share: float) -> Iterator[Row]:
 def trace(
     rows: Iterable[Row],
     detectors: dict[str, Detector],
-    baseline: "SileroSmartTurn | None" = None,
+    baseline: SileroSmartTurn | None = None,
     *,
     over_the_agent: bool = False,
 ) -> Iterator[Trace]:
@@ -169,11 +166,9 @@ def _stops(detector: Detector, clips: Sequence[Clip], audio: Sequence[Samples]) 
     return [any(event.type == "interrupt" for event in events) for events in outputs]
 
 
-def _ask_baseline(baseline: "SileroSmartTurn", clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
-    from turncue.pretrained.smart_turn import SCORE_POINT_S
-
+def _ask_baseline(baseline: SileroSmartTurn, clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
     pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9]
     if clip.spans:
         pauses.append(clip.end)
-    scores = {start: baseline.smart_turn(samples[: to_samples(start + SCORE_POINT_S, SAMPLE_RATE)]) for start in pauses}
+    scores = {start: baseline.smart_turn(samples[: to_samples(start + SCORE_POINT_S)]) for start in pauses}
     return scores, baseline.stream().push(samples)

@@ -21,65 +21,65 @@ from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.stream import Stream
 
 _LEAD_STEPS = round(LEAD_S / STEP_S) + 1  # the step that opens a turn holds its first speech
-_UNJUDGED = FrameProbabilities(p_speech=0, p_end=0, p_accept=0, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
+_NO_LABEL = FrameProbabilities(p_speech=0, p_end=0, p_accept=0, p_interrupt=0, p_backchannel=0, p_not_addressed=0)
 
 
 @dataclass
-class _Heard:
+class _OpenTurn:
     """One stream's open turn, or the moments before one."""
 
     steps: deque[Samples] = field(default_factory=deque)
     earlier: str = ""  # what was said before those steps, in a long turn
     tokens: list[int] = field(default_factory=list)
-    probabilities: FrameProbabilities = _UNJUDGED
+    probabilities: FrameProbabilities = _NO_LABEL
 
 
 class TranscribingDetector(Detector):
     """The bundled model supplies voice activity, so that the large one runs only during turns, every 240 ms."""
 
-    def __init__(self, folder: Path, manifest: DetectorManifest, hearing: DetectionConfig, device: DeviceName) -> None:
+    def __init__(self, folder: Path, manifest: DetectorManifest, config: DetectionConfig, device: DeviceName) -> None:
         super().__init__(Detector.load().engine, manifest, reach_steps=None)
-        self._hearing, chosen = hearing, choose_here(device)
-        self._network = load_network(str(folder), hearing, chosen.dtype("auto")).to(chosen.open()).eval()
-        self._heard: WeakKeyDictionary[Stream, _Heard] = WeakKeyDictionary()
-        self._judging = fork_safe_lock()
+        self._config, chosen = config, choose_here(device)
+        self._network = load_network(str(folder), config, chosen.dtype("auto")).to(chosen.open()).eval()
+        self._turns: WeakKeyDictionary[Stream, _OpenTurn] = WeakKeyDictionary()
+        self._network_lock = fork_safe_lock()
 
     def _step(self, streams: Sequence[Stream]) -> np.ndarray:
         slots, audio = np.array([stream.slot for stream in streams]), self._next_audio(streams)
-        voices = map(FrameProbabilities._make, self._run(slots, audio, self._probes[np.zeros_like(slots)]).tolist())
-        with self._judging:
-            judged = [self._hear(*each) for each in zip(streams, audio, strict=True)]
-        return np.array(
-            [b._replace(p_speech=v.p_speech, loudness=v.loudness) for b, v in zip(judged, voices, strict=True)]
-        )
+        activity = map(FrameProbabilities._make, self._run(slots, audio, self._probes[np.zeros_like(slots)]).tolist())
+        with self._network_lock:
+            labelled = [self._label_step(*each) for each in zip(streams, audio, strict=True)]
+        pairs = zip(labelled, activity, strict=True)
+        return np.array([frame._replace(p_speech=vad.p_speech, loudness=vad.loudness) for frame, vad in pairs])
 
-    def _hear(self, stream: Stream, step: Samples) -> FrameProbabilities:
-        heard = self._heard.get(stream) or _Heard()
+    def _label_step(self, stream: Stream, step: Samples) -> FrameProbabilities:
+        turn = self._turns.get(stream) or _OpenTurn()
         if not stream.machine.in_turn:
-            self._heard[stream] = _Heard(deque([*heard.steps, step][-_LEAD_STEPS:]))
+            self._turns[stream] = _OpenTurn(deque([*turn.steps, step][-_LEAD_STEPS:]))
             stream.machine.transcript = ""
-            return _UNJUDGED
-        if (len(heard.steps) + 1) * STEP_S > self._hearing.max_audio_s:
-            heard.earlier, heard.tokens = str(stream.machine.transcript), []
-            heard.steps.clear()
-        heard.steps.append(step)
-        if len(heard.steps) % CHUNK_STEPS == 0:
+            return _NO_LABEL
+        if (len(turn.steps) + 1) * STEP_S > self._config.max_audio_s:
+            turn.earlier, turn.tokens = str(stream.machine.transcript), []
+            turn.steps.clear()
+        turn.steps.append(step)
+        if len(turn.steps) % CHUNK_STEPS == 0:
+            audio = np.concatenate(turn.steps)
             try:
-                heard.tokens, labels = self._network.judge(np.concatenate(heard.steps), stream.in_overlap, heard.tokens)
+                turn.tokens, labels = self._network.transcribe(audio, stream.in_overlap, turn.tokens)
             except RuntimeError as error:
                 raise ModelFailure(f"{self.manifest.name}: {' '.join(str(error).split())}") from error
-            heard.probabilities = self._probabilities(labels.tolist(), stream.in_overlap)
-            stream.machine.transcript = f"{heard.earlier} {self._network.text(heard.tokens)}".strip()
-        return heard.probabilities
+            turn.probabilities = self._probabilities(labels.tolist(), stream.in_overlap)
+            stream.machine.transcript = f"{turn.earlier} {self._network.text(turn.tokens)}".strip()
+        return turn.probabilities
 
     def _probabilities(self, labels: list[float], speaking: bool) -> FrameProbabilities:
         noise, _, complete, response, backchannel, interruption = labels
         if not speaking:
-            return _UNJUDGED._replace(p_end=noise + complete + response + backchannel, p_accept=1 - noise)
-        return _UNJUDGED._replace(
+            return _NO_LABEL._replace(p_end=noise + complete + response + backchannel, p_accept=1 - noise)
+        return _NO_LABEL._replace(
             p_end=noise + complete + backchannel,
             p_accept=1 - noise - complete,
-            p_interrupt=response + interruption * (self._hearing.stop_on == "prefix"),
+            p_interrupt=response + interruption if self._config.stop_on == "prefix" else response,
             p_backchannel=backchannel,
             p_not_addressed=complete,
         )

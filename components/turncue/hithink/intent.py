@@ -16,7 +16,7 @@ _PHRASE_WORDS, _PHRASE_PAUSE_S = (2, 4), 0.2
 _OPENS_A_PHRASE = re.compile(
     r"(?:and|but|so|because|that|if|to|for|with|at|in|on|from|about|of|the|a|my)\b", re.IGNORECASE
 )
-_LONGEST_FEEDBACK_S = 1.5
+_LONGEST_BACKCHANNEL_S = 1.5
 _MAX_PHRASES = 8
 
 
@@ -45,7 +45,7 @@ class IntentLabeller:
         self._config, self._cache_file, self._judge = config, cache_file, open_judge(config.judge, cache_file)
 
     def label(self, rows: Sequence[Row]) -> list[Row]:
-        """It says only what nothing else has: a label that was given, or came from a call or a script, stands."""
+        """Only default labels are replaced. One that was given, or came from a call or a script, is only refined."""
         rows, judge = list(rows), self._config.judge.model
         unsure = {
             place: as_heard(row.text) for place, row in enumerate(rows) if row.text and row.label_how == BY_DEFAULT
@@ -57,8 +57,8 @@ class IntentLabeller:
         complete = {place: row for place, row in enumerate(rows) if row.text and row.label is Label.COMPLETE}
         intents = self._judge.choose(questions.INTENT, [as_heard(str(row.text)) for row in complete.values()])
         for (place, row), intent in zip(complete.items(), intents, strict=True):
-            may_be_feedback = place in unsure and row.spans[-1][1] - row.spans[0][0] <= _LONGEST_FEEDBACK_S
-            label = Label.BACKCHANNEL if intent == questions.FEEDBACK and may_be_feedback else Label.COMPLETE
+            may_be_backchannel = place in unsure and row.spans[-1][1] - row.spans[0][0] <= _LONGEST_BACKCHANNEL_S
+            label = Label.BACKCHANNEL if intent == questions.BACKCHANNEL and may_be_backchannel else Label.COMPLETE
             label = Label.RESPONSE if intent == questions.REQUEST else label
             how = f"{row.label_how or row.label_by}; intent by {judge}: {intent or 'no valid answer'}"
             by = row.label_by if label is row.label else "model"
@@ -79,9 +79,8 @@ class IntentLabeller:
             return map(str, chat_model(config.scorer).completeness(missing))
 
         scores = list(map(float, remembered(self._cache_file, config.scorer, texts, score)))
-        doubtful = [
-            t for t, p in zip(texts, scores, strict=True) if config.incomplete_below <= p <= config.complete_above
-        ]
+        low, high = config.incomplete_below, config.complete_above
+        doubtful = [text for text, probability in zip(texts, scores, strict=True) if low <= probability <= high]
         reviews = dict(zip(doubtful, self._judge.choose(questions.COMPLETENESS, doubtful), strict=True))
         found: list[tuple[bool | None, str]] = []
         for text, probability in zip(texts, scores, strict=True):

@@ -1,7 +1,7 @@
 """Whisper and Qwen3-ASR as one kind of network: it hears audio, is told the playback state, and writes text.
 
 After the transcript comes the end-of-text token, and after that the label, as an ordinary word. No token is new, so
-LoRA alone can teach it.
+LoRA alone can learn it.
 """
 
 from abc import ABC, abstractmethod
@@ -29,10 +29,10 @@ class Network(nn.Module, ABC):
     MODEL: Any
     LORA_TARGETS: str
 
-    def __init__(self, name: str, hearing: DetectionConfig, dtype: Any = "auto") -> None:
+    def __init__(self, name: str, detection: DetectionConfig, dtype: Any = "auto") -> None:
         super().__init__()
         self.model, self.processor = self.MODEL.from_pretrained(name, dtype=dtype), AutoProcessor.from_pretrained(name)
-        self.hearing, self.end = hearing, self.processor.tokenizer.eos_token_id
+        self.detection, self.end = detection, self.processor.tokenizer.eos_token_id
         self.labels = [self.tokens(label.value)[0] for label in LABELS]
         if len(set(self.labels)) < len(LABELS):
             raise TurncueError(f"{name}: its tokenizer begins two of the labels alike")
@@ -42,14 +42,14 @@ class Network(nn.Module, ABC):
         """`mels`, (frames, bands), with their `mask`, and the prompt's `tokens`."""
 
     @abstractmethod
-    def hear(self, batch: Batch) -> Tensor: ...
+    def encode(self, batch: Batch) -> Tensor: ...
 
     @abstractmethod
-    def read(self, heard: Tensor, tokens: Tensor) -> Tensor:
+    def decode(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         """The last hidden state of each token."""
 
     def state(self, speaking: bool) -> str:
-        return "speaking" if speaking and self.hearing.playback else "listening"
+        return "speaking" if speaking and self.detection.playback else "listening"
 
     def tokens(self, text: str) -> list[int]:
         spaced = f" {text}" if text else ""
@@ -70,24 +70,20 @@ class Network(nn.Module, ABC):
         vars(self.model).pop("peft_config", None)
 
     @torch.inference_mode()
-    def judge(self, samples: Samples, speaking: bool, draft: Sequence[int] = ()) -> tuple[list[int], np.ndarray]:
+    def transcribe(self, samples: Samples, speaking: bool, draft: Sequence[int] = ()) -> tuple[list[int], np.ndarray]:
         """The greedy transcript, and the probability of each label.
 
         Each pass keeps as much of the draft as the model agrees with, and its guesses for the rest are the next draft.
         With the last chunk's transcript as the first, few passes are needed.
         """
-        batch = {
-            name: tensor.to(self.model.device) for name, tensor in collate([self.inputs(samples, speaking)]).items()
-        }
-        heard, prompt, head = self.hear(batch), batch["tokens"][0].tolist(), self.model.get_output_embeddings()
-        written, guessed, most = (
-            list[int](),
-            [*draft, self.end],
-            round(_TOKENS_PER_S * (1 + len(samples) / SAMPLE_RATE)),
-        )
+        inputs = collate([self.inputs(samples, speaking)])
+        batch = {name: tensor.to(self.model.device) for name, tensor in inputs.items()}
+        encoded, prompt, head = self.encode(batch), batch["tokens"][0].tolist(), self.model.get_output_embeddings()
+        written, guessed = list[int](), [*draft, self.end]
+        most = round(_TOKENS_PER_S * (1 + len(samples) / SAMPLE_RATE))
         while True:
             tokens = torch.tensor([[*prompt, *written, *guessed]], device=self.model.device)
-            logits = head(self.read(heard, tokens)[0, -1 - len(guessed) :])
+            logits = head(self.decode(encoded, tokens)[0, -1 - len(guessed) :])
             if written[-1:] == [self.end]:
                 return written[:-1], logits[0, self.labels].float().softmax(-1).cpu().numpy()
             predicted = logits.argmax(-1).tolist()
@@ -111,25 +107,25 @@ class Whisper(Network):
     def inputs(self, samples: Samples, speaking: bool) -> Example:
         seconds = 30 if self.pads_to_30_s else len(samples) // SAMPLE_RATE + 2
         mels = self.processor.feature_extractor(samples, sampling_rate=SAMPLE_RATE, max_length=seconds * SAMPLE_RATE)
-        marks = ["startofprev", "startoftranscript", self.hearing.language, "transcribe", "notimestamps"]
+        marks = ["startofprev", "startoftranscript", self.detection.language, "transcribe", "notimestamps"]
         before, *opening = self.processor.tokenizer.convert_tokens_to_ids([f"<|{mark}|>" for mark in marks])
         if self.end in opening:
-            raise TurncueError(f"this Whisper model has no language {self.hearing.language}")
+            raise TurncueError(f"this Whisper model has no language {self.detection.language}")
         return {
             "mels": torch.from_numpy(mels.input_features[0].T),
             "mask": torch.ones(seconds * _MELS_PER_S),
             "tokens": torch.tensor([before, *self.tokens(self.state(speaking)), *opening]),
         }
 
-    def hear(self, batch: Batch) -> Tensor:
+    def encode(self, batch: Batch) -> Tensor:
         # A batch's padding is more silence: the quietest value of each row, which is its floor.
         mels, encoder = batch["mels"][:, : int(batch["mask"].sum(1).max())], self.model.model.encoder
         mels = torch.where(batch["mask"][:, : mels.shape[1], None] > 0, mels, mels.amin((1, 2), keepdim=True))
         *_, last = whisper_frames(encoder, mels.to(self.model.dtype).transpose(1, 2))
         return encoder.layer_norm(last)
 
-    def read(self, heard: Tensor, tokens: Tensor) -> Tensor:
-        return self.model.model.decoder(tokens, encoder_hidden_states=heard, use_cache=False).last_hidden_state
+    def decode(self, encoded: Tensor, tokens: Tensor) -> Tensor:
+        return self.model.model.decoder(tokens, encoder_hidden_states=encoded, use_cache=False).last_hidden_state
 
 
 class Qwen(Network):
@@ -138,21 +134,20 @@ class Qwen(Network):
 
     def inputs(self, samples: Samples, speaking: bool) -> Example:
         given = self.processor.apply_transcription_request(
-            samples, language=self.hearing.language, prompt=self.state(speaking), return_tensors="pt"
+            samples, language=self.detection.language, prompt=self.state(speaking), return_tensors="pt"
         )
         return {"mels": given.input_features[0].T, "mask": given.input_features_mask[0], "tokens": given.input_ids[0]}
 
-    def hear(self, batch: Batch) -> Tensor:
+    def encode(self, batch: Batch) -> Tensor:
         chunk = 2 * self.model.config.audio_config.n_window
         frames = -(-int(batch["mask"].sum(1).max()) // chunk) * chunk
         mels = batch["mels"][:, :frames].to(self.model.dtype).transpose(1, 2)
-        return self.model.get_audio_features(
-            mels, batch["mask"][:, :frames].contiguous(), return_dict=True
-        ).pooler_output
+        mask = batch["mask"][:, :frames].contiguous()
+        return self.model.get_audio_features(mels, mask, return_dict=True).pooler_output
 
-    def read(self, heard: Tensor, tokens: Tensor) -> Tensor:
+    def decode(self, encoded: Tensor, tokens: Tensor) -> Tensor:
         is_audio = (tokens == self.model.config.audio_token_id)[..., None]
-        embedded = self.model.get_input_embeddings()(tokens).masked_scatter(is_audio, heard)
+        embedded = self.model.get_input_embeddings()(tokens).masked_scatter(is_audio, encoded)
         return self.model.model.language_model(inputs_embeds=embedded, use_cache=False).last_hidden_state
 
 
@@ -163,5 +158,5 @@ def family_of(name: str) -> type[Network]:
     return family
 
 
-def load_network(name: str, hearing: DetectionConfig, dtype: Any = "auto") -> Network:
-    return family_of(name)(name, hearing, dtype)
+def load_network(name: str, detection: DetectionConfig, dtype: Any = "auto") -> Network:
+    return family_of(name)(name, detection, dtype)

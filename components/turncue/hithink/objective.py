@@ -44,7 +44,7 @@ class LabelledAudio(Examples):
     def __init__(self, table: pa.Table, network: Network, schedule: LabelSchedule, noisy_share: float) -> None:
         self._table, self._network, self._schedule, self._noisy_share = table, network, schedule, noisy_share
         durations = table["duration"].to_numpy()
-        self._places = np.flatnonzero(durations <= network.hearing.max_audio_s)
+        self._places = np.flatnonzero(durations <= network.detection.max_audio_s)
         self.lengths = durations[self._places]
 
     def make(self, index: int, rng: Generator) -> Example:
@@ -52,7 +52,7 @@ class LabelledAudio(Examples):
         samples = row.samples()
         if rng.random() < self._noisy_share:
             samples = on_the_line(at_level(samples, 0), Surroundings([], []), LineConfig(), rng)
-        example = network.inputs(samples[: to_samples(network.hearing.max_audio_s)], bool(row.playback))
+        example = network.inputs(samples[: to_samples(network.detection.max_audio_s)], bool(row.playback))
         written = [*network.tokens(as_written(row.text))[:_MAX_TRANSCRIPT_TOKENS], network.end]
         label = network.labels[LABELS.index(Label(str(row.label)))]
         weights = [0.0] * len(example["tokens"]) + [1.0] * len(written) + [self._schedule.label_weight]
@@ -68,7 +68,7 @@ class Labelling(Objective):
 
     def forward(self, batch: Batch) -> Tensor:
         network, tokens, weights = self.network, batch["tokens"], batch["weights"][:, 1:].float()
-        hidden, scored = network.read(network.hear(batch), tokens[:, :-1]), weights > 0
+        hidden, scored = network.decode(network.encode(batch), tokens[:, :-1]), weights > 0
         logits = network.model.get_output_embeddings()(hidden[scored]).float()
         losses = nn.functional.cross_entropy(logits, tokens[:, 1:][scored], reduction="none")
         return (torch.zeros_like(weights).masked_scatter(scored, losses) * weights).sum(1) / weights.sum(1)

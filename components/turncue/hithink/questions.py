@@ -2,7 +2,7 @@
 
 from turncue.llm.judge import Question
 
-REQUEST, STATEMENT, FEEDBACK = "request", "statement", "feedback"
+REQUEST, STATEMENT, BACKCHANNEL = "request", "statement", "feedback"
 FINISHED = "finished"
 
 COMPLETENESS = Question(
@@ -26,14 +26,14 @@ COMPLETENESS = Question(
 INTENT = Question(
     "Classify what a person said to a voice assistant. A request asks for an answer or an action. A statement only "
     "tells something. Feedback is a brief sound or word that shows that they are listening.",
-    (REQUEST, STATEMENT, FEEDBACK),
+    (REQUEST, STATEMENT, BACKCHANNEL),
     (
         ("set a timer for ten minutes", REQUEST),
         ("my brother lives in ohio now", STATEMENT),
-        ("uh-huh", FEEDBACK),
+        ("uh-huh", BACKCHANNEL),
         ("the food there was pretty good", STATEMENT),
         ("what time does the bank close", REQUEST),
-        ("oh okay", FEEDBACK),
+        ("oh okay", BACKCHANNEL),
         ("i need to change my address", REQUEST),
         ("we used to go there every summer", STATEMENT),
         ("wait stop", REQUEST),

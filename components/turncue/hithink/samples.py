@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from turncue.audio.effects import with_silence_until
-from turncue.core.clock import SAMPLE_RATE, STEP_S, to_samples
+from turncue.core.clock import SAMPLE_RATE, STEP_S, Span, to_samples
 from turncue.corpus.schema import Label, Row, flac_audio, intervals
 from turncue.corpus.splits import lot_of
 from turncue.hithink.config import CHUNK_STEPS, SampleConfig
@@ -38,19 +38,21 @@ def samples_of(row: Row, config: SampleConfig, rng: Generator) -> Iterator[Row]:
 
     last = boundary_after(row.spans[-1][1]) + rng.integers(_MAX_TRAILING_CHUNKS) * CHUNK_S
     if row.label is Label.BACKCHANNEL:
-        yield _sample(row, first, last, Label.BACKCHANNEL, True, row.text, "whole")
-        yield _sample(row, first, last, Label.COMPLETE, False, row.text, "whole, while listening")
+        yield _sample(row, (first, last), Label.BACKCHANNEL, row.text, speaking=True, how="whole")
+        yield _sample(row, (first, last), Label.COMPLETE, row.text, speaking=False, how="whole, while listening")
     elif row.label is not Label.HOLDS:
         label, speaking = Label(str(row.label)), either() or row.label is Label.INTERRUPTION
-        shows_intent = speaking and row.intent_time is not None and label is Label.INCOMPLETE
-        yield _sample(row, first, last, Label.INTERRUPTION if shows_intent else label, speaking, row.text, "whole")
+        if speaking and row.intent_time is not None and label is Label.INCOMPLETE:
+            label = Label.INTERRUPTION
+        yield _sample(row, (first, last), label, row.text, speaking=speaking, how="whole")
     if not (words := row.words):
         return
 
     def cut_at(cut: float, speaking: bool, how: str) -> Row:
         shows_intent = speaking and row.intent_time is not None and row.intent_time <= cut + 1e-6
         text = text_of([word for word in words if word.end <= cut + 1e-6])
-        return _sample(row, first, cut, Label.INTERRUPTION if shows_intent else Label.INCOMPLETE, speaking, text, how)
+        label = Label.INTERRUPTION if shows_intent else Label.INCOMPLETE
+        return _sample(row, (first, cut), label, text, speaking=speaking, how=how)
 
     # Never in the trailing silence, where the utterance is no longer incomplete.
     cuts = np.arange(boundary_after(words[0].start + STEP_S), min(words[-1].end, row.spans[-1][1]) - STEP_S, CHUNK_S)
@@ -63,16 +65,19 @@ def samples_of(row: Row, config: SampleConfig, rng: Generator) -> Iterator[Row]:
 def _noise_clips(row: Row, config: SampleConfig, rng: Generator) -> Iterator[Row]:
     first = 0.0
     while (last := min(row.duration, first + rng.uniform(*config.noise_clip_s))) - first >= min(config.noise_clip_s):
-        yield _sample(row, first, last, Label.NOISE, bool(rng.integers(2)), "", f"clip from {first:.2f} s")
+        yield _sample(
+            row, (first, last), Label.NOISE, "", speaking=bool(rng.integers(2)), how=f"clip from {first:.2f} s"
+        )
         first = last
 
 
-def _sample(row: Row, first: float, last: float, label: Label, speaking: bool, text: str, how: str) -> Row:
+def _sample(row: Row, span: Span, label: Label, text: str, *, speaking: bool, how: str) -> Row:
+    first, last = span
     samples = with_silence_until(np.random.default_rng(0), row.samples(), last)[to_samples(first) : to_samples(last)]
     duration = len(samples) / SAMPLE_RATE
     speech = intervals((start - first, min(end, last) - first) for start, end in row.spans if start < last)
-    timed = {"speech": speech, "playback": intervals([(0, duration)] * speaking), "words": None, "teacher": None}
-    timed["intent_time"] = None
+    playback = intervals([(0, duration)] if speaking else [])
+    timed = {"speech": speech, "playback": playback, "words": None, "teacher": None, "intent_time": None}
     described = {"id": f"{row.id}, {how}", "recording": row.recording or row.id, "text": text, "label": label}
     made = {"label_how": f"{row.label_how or row.label_by}; {how}", "audio": flac_audio(samples), "duration": duration}
     return row.model_copy(update=timed | described | made)
@@ -83,9 +88,8 @@ def dropped_samples(described: Iterable[Mapping[str, Any]], max_alike: int) -> d
     alike = defaultdict(list)
     for place, row in enumerate(described):
         if words := " ".join(re.findall(r"\w+", (row["text"] or "").casefold())):
-            alike[words, bool(row["playback"])].append(
-                (lot_of(f"{row['source']}/{row['id']}"), place, Label(row["label"]))
-            )
+            lot = lot_of(f"{row['source']}/{row['id']}")
+            alike[words, bool(row["playback"])].append((lot, place, Label(row["label"])))
     dropped: dict[int, str] = {}
     for members in alike.values():
         # Otherwise one cut through "yeah, but ..." would take every "yeah" with it.

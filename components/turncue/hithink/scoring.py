@@ -22,8 +22,8 @@ class Answer(NamedTuple):
 def answers(network: Network, rows: Iterable[Row]) -> list[Answer]:
     found = []
     for row in rows:
-        if row.duration <= network.hearing.max_audio_s:
-            tokens, probabilities = network.judge(row.samples(), bool(row.playback))
+        if row.duration <= network.detection.max_audio_s:
+            tokens, probabilities = network.transcribe(row.samples(), bool(row.playback))
             found.append(Answer(str(row.label), LABELS[probabilities.argmax()], row.text or "", network.text(tokens)))
     return found
 

@@ -58,22 +58,22 @@ class Vocabulary:
 
     def texts(self, texts: Sequence[str]) -> list[list[int]]:
         """Text stays text, even where it spells a token."""
-        return (
-            self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True).input_ids if texts else []
-        )
+        if not texts:
+            return []
+        return self.tokenizer(list(texts), add_special_tokens=False, split_special_tokens=True).input_ids
 
     def pieces(self, entries: Sequence[Entry]) -> list[list[int]]:
         """Each entry's tokens."""
         texts = iter(self.texts([text for kind, text in entries if kind in (Kind.USER, Kind.AGENT)]))
-        marked = {Kind.USER: [self.user], Kind.AGENT: []}
-        return [
-            marked[kind] + next(texts)
-            if kind in marked
-            else [self.transitions[text]]
-            if kind is Kind.TOKEN
-            else [self.user, self.silence]
-            for kind, text in entries
-        ]
+        pieces = []
+        for kind, text in entries:
+            if kind is Kind.TOKEN:
+                pieces.append([self.transitions[text]])
+            elif kind is Kind.SILENCE:
+                pieces.append([self.user, self.silence])
+            else:
+                pieces.append([self.user, *next(texts)] if kind is Kind.USER else next(texts))
+        return pieces
 
     def encode(self, entries: Sequence[Entry]) -> np.ndarray:
         """(tokens, 2): each token, and what kind of target it is."""

@@ -14,7 +14,6 @@ from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig
 from turncue.turnfsm.data.store import SceneStore
 from turncue.turnfsm.model import pretrained
 from turncue.turnfsm.model.ablations import predictor_for
-from turncue.turnfsm.model.architecture import Architecture
 from turncue.turnfsm.model.config import ModelConfig
 from turncue.turnfsm.model.encoder import StreamingEncoder
 from turncue.turnfsm.model.from_whisper import start_from_whisper
@@ -51,16 +50,14 @@ class Lineage:
         if self.bundle:
             predictor = load_model(self.bundle).predictor
         else:
-            predictor = predictor_for(self._architecture(), pretrained.load_language_model(self.config.backbone))
+            architecture = pretrained.architecture_of(self.config)
+            predictor = predictor_for(architecture, pretrained.load_language_model(self.config.backbone))
         self._apply(predictor, "predictor.")
         return predictor
 
     def model(self) -> TurnFSM:
-        architecture = load_model(self.bundle).architecture if self.bundle else self._architecture()
+        architecture = load_model(self.bundle).architecture if self.bundle else pretrained.architecture_of(self.config)
         return TurnFSM(architecture, self.encoder(), self.predictor()).float().eval()
-
-    def _architecture(self) -> Architecture:
-        return pretrained.architecture_of(self.config)
 
     def _apply(self, module: nn.Module, prefix: str) -> None:
         for file in self.trained:

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from turncue.bundle import resolve
 from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
 from turncue_flows.cli import tables
@@ -25,7 +26,6 @@ def bench(
 ) -> None:
     """Measure CPU cost beside Silero with Smart Turn, on the same audio."""
     require_extra("train", "turncue bench")
-    from turncue.bundle import resolve
     from turncue.evaluation.speed import measure
 
     folder = Workdir.choose(workdir)

@@ -71,7 +71,8 @@ def evaluate(
     if page:
         from turncue.evaluation.reports.report_page import report_page
 
-        html = report_page(detector.manifest.name, report, traces, policy, given_rows(paths, config), clips, eagerness)
+        rows = given_rows(paths, config)
+        html = report_page(detector.manifest.name, report, traces, policy, rows, clips=clips, eagerness=eagerness)
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(html, "utf-8", errors="replace")  # a file's name need not be UTF-8
 

@@ -121,7 +121,7 @@ def status_text(status: dict[str, Any]) -> str:
     if rollout := status["rollout"]:
         rows = [["", "champion", "challenger", ""], ["calls", *map(str, rollout["calls"].values()), ""]]
         rows += [
-            [sign, f"{f['champion']:.3f}", f"{f['challenger']:.3f}", f["state"]] for sign, f in rollout["signs"].items()
+            [name, f"{f['champion']:.3f}", f"{f['challenger']:.3f}", f["state"]] for name, f in rollout["signs"].items()
         ]
         parts.append(f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}\n{_aligned(rows)}")
     return "\n\n".join(filter(None, parts))

@@ -5,7 +5,7 @@ from scipy import stats
 from turncue.bundle.policy import Policy
 from turncue.corpus.schema import Label
 from turncue.evaluation.duplex import Outcome, duplex_report
-from turncue.evaluation.reports.report import BEFORE, MODEL, TIMER, build_report, estimate, figures_by_slice
+from turncue.evaluation.reports.report import BEFORE, MODEL, TIMER, build_report
 from turncue.evaluation.reports.verdict import verdicts
 from turncue.evaluation.traces import Clip, Trace
 from turncue.streaming.events import FrameProbabilities
@@ -40,8 +40,7 @@ def bounds(found):
 
 
 def paired(traces, name):
-    figures = next(figures_by_slice(traces, BOTH))[2]
-    return estimate(figures[MODEL][name] - figures[BEFORE][name])
+    return overall(traces)["differences"][BEFORE][name]
 
 
 def test_none_of_34_and_all_of_34_are_not_certain():
@@ -55,7 +54,7 @@ def test_none_of_34_and_all_of_34_are_not_certain():
 
 
 def test_rates_over_the_agent_are_not_certain_either():
-    found = [Outcome("request", (1, 2), 0.5, (), [1.5], None), Outcome("backchannel", (1, 2), 0.5, (), [], None)] * 10
+    found = [Outcome("request", (1, 2), (), [1.5], None), Outcome("backchannel", (1, 2), (), [], None)] * 10
     figures = duplex_report(found)["all"]["systems"][MODEL]
     for name in ("requests_interrupt", "backchannels_leave_it_talking", "balanced_accuracy"):
         assert bounds(figures[name]) == pytest.approx((0.7225, 1), abs=0.002), name

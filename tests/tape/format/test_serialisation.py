@@ -65,7 +65,7 @@ def test_worked_examples(name):
     assert fault_of(tape_of(segments)) is None
 
 
-def test_the_transcript_stands_in_for_the_recogniser():
+def test_the_transcript_stands_in_for_stt():
     said = timed("i 0 .2|need .39 .6|help .8 1|now 2.3 2.5")
     _, tape = from_transcript(said, timed("sure 2.6 2.8|thing 2.99 3.2|what 3.4 3.6|with 3.6 3.9"))
     assert written(tape) == (

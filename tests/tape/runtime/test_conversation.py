@@ -1,4 +1,4 @@
-"""The real cognition, perception and threads, with a random model."""
+"""The real policy, STT and threads, with a random model."""
 
 import gc
 import json

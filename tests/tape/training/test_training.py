@@ -11,7 +11,7 @@ from turncue.tape.data.sources import find_parts, sample_dialogues
 from turncue.tape.evaluation.scoring import f1_by_token, score
 from turncue.tape.format.entries import SILENCE, Kind, Token, agent, fault_of, token, user
 from turncue.tape.format.events import Chunk
-from turncue.tape.training.sac import SourceAwareLoss, leaning, offsets, tape_setup, weighted_losses
+from turncue.tape.training.sac import SourceAwareLoss, logit_bias, offsets, tape_setup, weighted_losses
 from turncue.tape.training.windows import sources_in, windows, with_random_silences, write_rows
 from turncue.tape.vocabulary import Target, Vocabulary, untuned
 from turncue.training.objective import collate
@@ -51,9 +51,9 @@ def test_the_loss_example(tau, alpha, expected):
 
 @pytest.mark.parametrize("is_call", [True, False])
 @pytest.mark.parametrize("cancels", [True, False])
-def test_only_with_the_leaning_cancelled_are_the_true_odds_the_best(is_call, cancels):
+def test_only_with_the_logit_bias_cancelled_are_the_true_odds_the_best(is_call, cancels):
     wanted, logits = torch.tensor([0, 1, 1, 1]), torch.tensor([0.25, 0.75]).log().requires_grad_()
-    shifts = torch.stack([torch.zeros(2), leaning(0.8, [0], 2) * cancels])
+    shifts = torch.stack([torch.zeros(2), logit_bias(0.8, [0], 2) if cancels else torch.zeros(2)])
     weighted_losses(logits.expand(4, 2), wanted, wanted == 0, torch.full([4], is_call), shifts, 0.8)[0].sum().backward()
     assert (logits.grad.abs().max() < 1e-5) == cancels
 

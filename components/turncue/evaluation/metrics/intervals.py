@@ -29,9 +29,9 @@ def resampling_weights(count: int) -> np.ndarray:
 def with_unseen_cases(figures: Figures, cases: Mapping[str, int], *, is_baseline: bool) -> Figures:
     """Resampling alone never shows an outcome that the data lacks, so 0 of 34 would seem certain to be 0.
 
-    Each resample of a rate therefore gains z² cases, for a normal z whose sign is their outcome. At 0 of n that gives
-    Wilson's bound. A baseline gets the opposite outcome, so two systems that agree on n cases may still differ by as
-    much, which is Tango's bound. A time from a handful of cases may be anything that is scored.
+    Each resample of a rate therefore draws a normal z and gains z² cases, which count if z is positive. At 0 of n that
+    gives Wilson's bound. A baseline gets the opposite outcome, so two systems that agree on n cases may still differ
+    by as much, which is Tango's bound. A time from a handful of cases gets the widest interval: 0 to `TRAILING_S`.
     """
     scores = -_normal_scores() if is_baseline else _normal_scores()
     added, happened, widened = scores**2, scores > 0, {}

@@ -33,7 +33,7 @@ def worst_mistakes(by_kind: Mapping[str, Sequence[Mistake]], count: int) -> list
 
 
 def _mistakes(trace: Trace, model: str, policy: Policy) -> Iterator[Mistake]:
-    clip, ends = trace.clip, [event for event in trace.events(model, policy) if event.type == "turn_end"]
+    clip, ends = trace.clip, trace.turn_ends(model, policy)
     if not clip.spans or clip.label is Label.NOT_ADDRESSED:
         yield from (Mistake("Answered what it should ignore", end.end - end.start, end.time, trace) for end in ends[:1])
     elif not ends:

@@ -20,6 +20,7 @@ from turncue.evaluation.metrics.intervals import (
 from turncue.evaluation.metrics.wording import is_time
 from turncue.evaluation.reports.balance import weigh
 from turncue.evaluation.traces import TRAILING_S, Clip, Trace
+from turncue.pretrained.smart_turn import SCORE_POINT_S
 
 MODEL, BEFORE, TIMER, SMART_TURN = "turncue", "before", "silence_timer", "smart_turn"
 _TIMER_DELAY_S = 0.6
@@ -30,15 +31,15 @@ _NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
 Report = dict[str, Any]
 
 
-class _Scores(NamedTuple):
-    figures: Figures
+class Scores(NamedTuple):
+    figures: Figures  # each on the data, and then on each resample
     cases: dict[str, int]  # that each figure rests on
 
 
 def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
     """`policies` holds the settings of each traced model."""
     report: Report = {}
-    for name, chosen, scores in _scores_by_slice(traces, policies, MODEL):
+    for name, chosen, scores in scores_by_slice(traces, policies):
         systems = {system: estimates(own.figures, own.cases) for system, own in scores.items()}
         for baseline in scores.keys() & {SMART_TURN, BEFORE}:
             systems[baseline] |= _saved(scores[MODEL], scores[baseline])
@@ -50,47 +51,40 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
     return report
 
 
-def figures_by_slice(
-    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str | None = None
-) -> Iterator[tuple[str, list[Trace], dict[str, Figures]]]:
-    """Each slice, `all` first, with its traces and by system each figure: on the data, and then on each resample.
+def scores_by_slice(
+    traces: Sequence[Trace], policies: Mapping[str, Policy], candidate: str = MODEL
+) -> Iterator[tuple[str, list[Trace], dict[str, Scores]]]:
+    """Each slice, `all` first, with its traces and each system's scores.
 
-    A paired difference must have `judged` on one side, by default the first of `policies`, to be honest on few cases.
+    A paired difference must have `candidate` on one side, or its interval is too narrow on few cases.
     """
-    for name, chosen, scores in _scores_by_slice(traces, policies, judged or next(iter(policies))):
-        yield name, chosen, {system: own.figures for system, own in scores.items()}
-
-
-def _scores_by_slice(
-    traces: Sequence[Trace], policies: Mapping[str, Policy], judged: str
-) -> Iterator[tuple[str, list[Trace], dict[str, _Scores]]]:
     systems = [*policies, TIMER, *([SMART_TURN] if traces[0].baseline_endings is not None else [])]
     ratios = {system: [_ratios(trace, system, policies) for trace in traces] for system in systems}
     for name, members in _slices([trace.clip for trace in traces]).items():
         chosen, weights, scores = [traces[index] for index in members], resampling_weights(len(members)), {}
         for system in systems:
             figures, cases = _scores(chosen, system, [ratios[system][index] for index in members], weights)
-            scores[system] = _Scores(with_unseen_cases(figures, cases, is_baseline=system != judged), cases)
+            scores[system] = Scores(with_unseen_cases(figures, cases, is_baseline=system != candidate), cases)
         yield name, chosen, scores
 
 
 def _scores(
     traces: Sequence[Trace], system: str, per_clip: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray
-) -> _Scores:
+) -> Scores:
     figures, cases = behaviour.pooled(per_clip, weights), behaviour.case_counts(per_clip)
     if not (pauses := list(_pauses(traces, system))):
-        return _Scores(figures, cases)
+        return Scores(figures, cases)
     best = eot.Curve.of(pauses, weights, timer=system == TIMER).figures()
     ends = sum(pause.is_end for pause in pauses)
     holds = len(pauses) - ends
-    return _Scores(best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases)
+    return Scores(best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases)
 
 
 def _differences(ours: Figures, theirs: Figures) -> dict[str, Estimate]:
     return estimates({name: ours[name] - theirs[name] for name in ours if name in theirs}, cases={})
 
 
-def _saved(ours: _Scores, theirs: _Scores) -> dict[str, Estimate]:
+def _saved(ours: Scores, theirs: Scores) -> dict[str, Estimate]:
     """The share of a baseline's cut-offs that the model avoids."""
     saved = {}
     for name in _COMPARED:
@@ -127,11 +121,8 @@ def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[s
     endings = trace.baseline_endings or [] if system == SMART_TURN else trace.endings(system, policies[system])
     ratios = behaviour.clip_ratios(clip, endings)
     if clip.label in (Label.COMPLETE, Label.RESPONSE) or clip.label.is_unfinished:
-        p_end = (
-            trace.baseline_scores[clip.end]
-            if system == SMART_TURN
-            else trace.p_end_at(system, np.array(clip.end + 0.2))
-        )
+        asked_at = np.array(clip.end + SCORE_POINT_S)
+        p_end = trace.baseline_scores[clip.end] if system == SMART_TURN else trace.p_end_at(system, asked_at)
         ratios["utterance_accuracy"] = (float((p_end > 0.5) == clip.label.is_finished_turn), 1)
     if system in trace.stops_the_agent and (should := clip.should_stop_the_agent) is not None:
         ratios["missed_interrupts" if should else "false_interrupts"] = (trace.stops_the_agent[system] != should, 1)
@@ -145,10 +136,10 @@ def _pauses(traces: Sequence[Trace], system: str) -> Iterator[eot.Pause]:
         if clip.label.is_finished_turn:
             pauses.append((clip.end, TRAILING_S, True))
         for start, length_s, is_end in pauses:
-            times = np.array([0.2]) if system == SMART_TURN else eot.scored_times(length_s)
             if system == SMART_TURN:
-                scores = np.array([trace.baseline_scores[start]])
+                times, scores = np.array([SCORE_POINT_S]), np.array([trace.baseline_scores[start]])
             else:
+                times = eot.scored_times(length_s)
                 scores = times if system == TIMER else trace.p_end_at(system, start + times)
             yield eot.Pause(index, length_s, is_end, times, scores)
 

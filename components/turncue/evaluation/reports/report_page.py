@@ -48,6 +48,7 @@ def report_page(
     policy: Policy,
     rows: Iterable[Row],
     clips: int,
+    *,
     eagerness: Eagerness = "medium",
 ) -> str:
     """`policy` is the model's at `eagerness`. `rows` holds the audio, of which `clips` mistakes are put in the page."""

@@ -1,4 +1,4 @@
-"""Calls to tapes. With no audio, the transcript's own times stand in for the recogniser."""
+"""Calls to tapes. With no audio, the transcript's own times stand in for STT."""
 
 import re
 from collections.abc import Iterator, Sequence

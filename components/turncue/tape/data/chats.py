@@ -4,16 +4,13 @@ import html
 import json
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from turncue.core.clauses import CJK, clauses, has_words
+from turncue.llm.judge import Judge
 from turncue.tape.data.dialogues import Chat, Message
 from turncue.tape.format.entries import Tape, Token, agent, separated, token, user
-
-if TYPE_CHECKING:
-    from turncue.llm.judge import Judge
 
 _ELEMENTS = "a|b|blockquote|br|button|code|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|sup|t[dhr]|table|u|ul"
 _TAG = re.compile(rf"</?(?:{_ELEMENTS})(?:\s[^<>]*)?/?>", re.IGNORECASE)
@@ -42,7 +39,7 @@ class _Dialogue(BaseModel):
     turns: list[_Turn]
 
 
-def chat_tapes(chats: Sequence[Chat], rewriter: "Judge | None") -> list[Tape | LeftOut]:
+def chat_tapes(chats: Sequence[Chat], rewriter: Judge | None) -> list[Tape | LeftOut]:
     """With no `rewriter`, the text is taken to be spoken already."""
     kept: list[Chat | LeftOut] = [_filtered(chat) for chat in chats]
     if rewriter:
@@ -69,7 +66,7 @@ def _is_longer(text: str, words: int, cjk_characters: int) -> bool:
 
 def _filtered(chat: Chat) -> Chat | LeftOut:
     messages = [Message(is_user, html.unescape(_TAG.sub(" ", text)).strip()) for is_user, text in chat.messages]
-    if len(messages) < 2 or any(message.is_user == place % 2 for place, message in enumerate(messages)):
+    if len(messages) < 2 or any(message.is_user != (place % 2 == 0) for place, message in enumerate(messages)):
         return "roles that do not alternate"
     for _, text in messages:
         if not has_words(text):
@@ -100,7 +97,7 @@ def _as_dialogue(chat: Chat) -> _Dialogue:
 def _rewritten(asked: _Dialogue, answer: str) -> Chat | LeftOut:
     try:
         given = _Dialogue.model_validate(json.JSONDecoder().raw_decode(answer, answer.index("{"))[0])
-    except (ValueError, ValidationError):
+    except ValueError:
         return "a rewrite that is not the JSON asked for"
     if not given.turns:
         return "judged unfit for speech"

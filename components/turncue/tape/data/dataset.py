@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,15 +14,13 @@ from pydantic import ValidationError
 
 from turncue.core.errors import TurncueError, describe
 from turncue.corpus.notices import BadRow
+from turncue.llm.judge import Judge
 from turncue.tape.config import CallConfig, SpeechConfig
 from turncue.tape.data.calls import call_tape
 from turncue.tape.data.chats import chat_tapes
 from turncue.tape.data.dialogues import Chat
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Entry, Kind, Tape
-
-if TYPE_CHECKING:
-    from turncue.llm.judge import Judge
 
 FORMAT_VERSION = 1
 _VERSION_KEY = b"turncue.tape_version"
@@ -50,7 +48,7 @@ class Made:
     tally: Counter[str] = field(default_factory=Counter)  # calls with audio, by the user's channel
 
 
-def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: "Judge | None" = None) -> Made:
+def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: Judge | None = None) -> Made:
     made, chats = Made(), []
     for name, reader in part.readers().items():
         try:

@@ -1,4 +1,4 @@
-"""Calls that have audio: training then sees the user as the deployed recogniser hears them."""
+"""Calls that have audio: training then sees the user as the deployed STT hears them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -24,14 +24,14 @@ _WORDS_AT_ONCE = 150
 
 
 def heard_sides(call: Call, max_word_error_rate: float, speech: SpeechConfig) -> dict[str, list[Chunk]]:
-    recognise, heard = recogniser(speech), {}
+    stt, heard = recogniser(speech), {}
     recordings = {path: read_channels(path) for path in dict.fromkeys(path for path, _ in call.audio.values())}
     for side, (path, channel) in call.audio.items():
         with errors_about(path):
             samples = mono(recordings[path], channel)
         finder = SpanFinder()
         spans = [found for found in (*finder.push(samples), *finder.close()) if isinstance(found, Speech)]
-        heard[side] = chunks_of((span.start, span.end, recognise(span.samples)) for span in spans)
+        heard[side] = chunks_of((span.start, span.end, stt(span.samples)) for span in spans)
         reference, recognised = (" ".join(str(c.text) for c in chunks) for chunks in (call.sides[side], heard[side]))
         if (rate := word_error_rate([reference], [recognised])) > max_word_error_rate:
             raise TurncueError(

@@ -48,7 +48,8 @@ class Part:
         if self.user_channel is None:
             sides = sides_by_channel(dialogue, path)
         elif any(side.lower() in USER_NAMES + AGENT_NAMES for side in dialogue.sides):
-            sides = list(dialogue.roles())[:: -1 if self.user_channel else 1]
+            user, agent = dialogue.roles()
+            sides = [agent, user] if self.user_channel else [user, agent]
         else:
             sides = sorted(dialogue.sides)
         return replace(dialogue, audio={side: (path, channel) for channel, side in enumerate(sides)})

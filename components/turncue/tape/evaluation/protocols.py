@@ -13,6 +13,7 @@ from turncue.audio.files import mono, open_file, read_recording
 from turncue.core.clauses import clauses, has_words
 from turncue.core.clock import Samples, to_samples
 from turncue.core.errors import TurncueError
+from turncue.corpus.notices import errors_about
 from turncue.corpus.readers.batches import audio_path
 from turncue.corpus.schema import MAX_CLIP_S
 from turncue.llm.judge import Judge, Question
@@ -57,7 +58,7 @@ def _dialogues(path: Path, fewest: int) -> Iterator[tuple[Row, list[Message]]]:
     for number, row in enumerate(_rows(path), start=1):
         try:
             messages = chat_of(str(number), row).messages
-            alternates = all(one.is_user != place % 2 and has_words(one.text) for place, one in enumerate(messages))
+            alternates = all(one.is_user == (n % 2 == 0) and has_words(one.text) for n, one in enumerate(messages))
             if len(messages) < fewest or not alternates or not messages[-1].is_user:
                 raise TurncueError(f"needs {fewest} messages or more that alternate, from the user first and last")
         except TurncueError as error:
@@ -66,11 +67,9 @@ def _dialogues(path: Path, fewest: int) -> Iterator[tuple[Row, list[Message]]]:
 
 
 def _rows(path: Path) -> list[Row]:
-    try:
+    with errors_about(path):
         if not (rows := table_rows(path)):
             raise TurncueError("has no rows")
-    except TurncueError as error:
-        raise TurncueError(f"{path}: {error}") from None
     return rows
 
 
@@ -137,30 +136,30 @@ def user_interrupts_machine(policy: DialoguePolicy, judge: Judge, path: Path) ->
     }
 
 
-def multiple_choice(policy: DialoguePolicy, recognise: Callable[[Samples], str], path: Path) -> dict[str, float]:
+def multiple_choice(policy: DialoguePolicy, stt: Callable[[Samples], str], path: Path) -> dict[str, float]:
     """A row has its `reference` letter, and its question with the options as `audio`, or else as a `prompt`."""
     rows, right, unanswered = _rows(path), 0, 0
     for number, row in enumerate(rows, start=1):
         try:
             if not re.fullmatch("[A-J]", wanted := str(row.get("reference")).strip().upper()):
                 raise TurncueError("its reference must be a letter from A to J")
-            chunks = (
-                _heard(row["audio"], path.parent, recognise)
-                if row.get("audio")
-                else clauses(str(row.get("prompt") or ""))
-            )
-            if not chunks and not row.get("audio"):
+            if row.get("audio"):
+                chunks = _heard(row["audio"], path.parent, stt)
+            elif not (chunks := clauses(str(row.get("prompt") or ""))):
                 raise TurncueError("has neither audio nor a prompt")
         except TurncueError as error:
             raise TurncueError(f"{path} row {number}: {error}") from None
         choice = _CHOICE.search(_reply(policy, separated(map(user, chunks), Token.CONTINUE_LISTENING) or [SILENCE]))
-        right, unanswered = right + bool(choice and choice[0] == wanted), unanswered + (not choice)
+        if not choice:
+            unanswered += 1
+        elif choice[0] == wanted:
+            right += 1
     return {"accuracy": right / len(rows), "unanswered": unanswered / len(rows)}
 
 
-def _heard(cell: Any, folder: Path, recognise: Callable[[Samples], str]) -> list[str]:
+def _heard(cell: Any, folder: Path, stt: Callable[[Samples], str]) -> list[str]:
     embedded = cell.get("bytes") if isinstance(cell, dict) else None
     with io.BytesIO(embedded) if embedded else open_file(audio_path(cell, folder) or folder) as file:
         samples = np.pad(mono(read_recording(file, MAX_CLIP_S)[0], None), (0, to_samples(0.5)))
     spans = [found for found in SpanFinder().push(samples) if isinstance(found, Speech)]
-    return [text for span in spans if has_words(text := recognise(span.samples))]
+    return [text for span in spans if has_words(text := stt(span.samples))]

@@ -11,7 +11,7 @@ from torch import nn
 
 from turncue.core.errors import TurncueError
 from turncue.corpus.notices import Tell
-from turncue.evaluation.reports.report import estimate, resampling_weights
+from turncue.evaluation.metrics.intervals import estimate, resampling_weights
 from turncue.tape.config import CallConfig, TapeEvaluation
 from turncue.tape.data.dataset import make_tapes
 from turncue.tape.data.sources import find_parts

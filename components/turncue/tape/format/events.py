@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 TICKS_PER_S = 10_000
 _SAME_UNIT, _BRIEF, _SLIGHT_OVERLAP = 320, 10_000, 500
-_FEEDBACK = (
+_BACKCHANNELS = (
     "ah huh huhuh hum isee mhm mm mmhmm no oh ohokay ohreally ohuhhuh ohyeah ok okay really right sure uh uhhuh um "
     "umhum wellyeah yea yeah yep yes"
 )
-_FEEDBACK_WORDS = frozenset(_FEEDBACK.split())
+_BACKCHANNEL_WORDS = frozenset(_BACKCHANNELS.split())
 _ONLY_LETTERS = str.maketrans("", "", string.punctuation + string.whitespace)
 
 
-def is_feedback(text: str) -> bool:
-    return text.lower().translate(_ONLY_LETTERS) in _FEEDBACK_WORDS
+def is_backchannel(text: str) -> bool:
+    return text.lower().translate(_ONLY_LETTERS) in _BACKCHANNEL_WORDS
 
 
 class Party(IntEnum):
@@ -52,8 +52,8 @@ class _Unit:
     text: str
 
     @property
-    def is_feedback(self) -> bool:
-        return self.end - self.start < _BRIEF and is_feedback(self.text)
+    def is_backchannel(self) -> bool:
+        return self.end - self.start < _BRIEF and is_backchannel(self.text)
 
 
 @dataclass(slots=True)
@@ -119,24 +119,24 @@ def _events(active: Sequence[dict[Party, _Unit]]) -> list[tuple[Happening, Party
             holder = speaker
         else:
             holder = holder or Party.USER
-            challenger = Party(1 - holder)
-            if speakers[challenger].is_feedback and not overlapped:
-                events.append((Happening.BACKCHANNEL, challenger))
+            newcomer = Party(1 - holder)
+            if speakers[newcomer].is_backchannel and not overlapped:
+                events.append((Happening.BACKCHANNEL, newcomer))
             elif following == [holder]:
-                events.append((Happening.BUTTING_IN, challenger))
+                events.append((Happening.BUTTING_IN, newcomer))
             else:
-                events.append((Happening.FLOOR_TAKING, holder := challenger))
+                events.append((Happening.FLOOR_TAKING, holder := newcomer))
         overlapped = len(speakers) == 2
     return events
 
 
 def without_slight_overlaps(user: Sequence[Chunk], agent: Sequence[Chunk]) -> list[Chunk]:
-    """The user's chunks, trimmed where they overlap the agent by under 50 ms and neither is feedback."""
-    others = [unit for unit in _units(agent) if not unit.is_feedback]
+    """The user's chunks, trimmed where they overlap the agent by under 50 ms and neither is a backchannel."""
+    others = [unit for unit in _units(agent) if not unit.is_backchannel]
     starts, ends = [unit.start for unit in others], [unit.end for unit in others]
     later, earlier = {}, {}
     for unit in _units(user):
-        if unit.is_feedback:
+        if unit.is_backchannel:
             continue
         if (index := bisect_right(ends, unit.start)) < len(ends) and ends[index] - unit.start < _SLIGHT_OVERLAP:
             later[unit.start] = ends[index]

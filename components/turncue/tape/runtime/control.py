@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from turncue.core.clauses import has_words
 from turncue.tape.config import SpeechConfig
@@ -22,28 +22,21 @@ from turncue.tape.format.entries import (
     token,
 )
 from turncue.tape.runtime.player import Player
+from turncue.tape.runtime.policy import DialoguePolicy
 
-if TYPE_CHECKING:
-    from turncue.tape.runtime.policy import DialoguePolicy
-
-Listener = Callable[[Entry], None]
+OnEntry = Callable[[Entry], None]
 
 
 class _Written(NamedTuple):
     entry: Entry
-    clause: int | None = None  # the motor's clause, whose unheard part this holds
+    clause: int | None = None  # the player's clause, whose unheard part this holds
 
 
 class Controller:
     """`on_decision` hears each entry as it is made. `on_settled` hears those that have left the model's context."""
 
     def __init__(
-        self,
-        policy: "DialoguePolicy",
-        player: Player,
-        config: SpeechConfig,
-        on_decision: Listener,
-        on_settled: Listener,
+        self, policy: DialoguePolicy, player: Player, config: SpeechConfig, on_decision: OnEntry, on_settled: OnEntry
     ) -> None:
         self._policy, self._player, self._config = policy, player, config
         self._on_decision, self._on_settled = on_decision, on_settled
@@ -124,12 +117,8 @@ class Controller:
         decision = self._policy.decide(_tape(up_to_the_user(pre)), LEGAL_IN_SPEAK)
         if decision is Token.CONTINUE_SPEAKING:
             rest = [one for one in tail if one.entry.kind is not Kind.USER]
-            self._written = [
-                *up_to_the_user(pre),
-                _Written(token(decision)),
-                _Written(agent(post), playing.clause),
-                *rest,
-            ]
+            resumed = [_Written(token(decision)), _Written(agent(post), playing.clause)]
+            self._written = [*up_to_the_user(pre), *resumed, *rest]
             self._on_decision(token(decision))
             return
         self._player.drop_after(number if decision is Token.FINISH else -1)

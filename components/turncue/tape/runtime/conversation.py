@@ -1,4 +1,4 @@
-"""A live conversation: perception, cognition and motor, each on a thread of its own."""
+"""A live conversation: STT, the policy and TTS, each on a thread of its own."""
 
 import threading
 import time
@@ -15,10 +15,11 @@ from turncue.core.clock import SAMPLE_RATE, STEP_S, STEP_SAMPLES, Samples
 from turncue.core.errors import TurncueError
 from turncue.tape.config import SpeechConfig
 from turncue.tape.format.entries import SILENCE, Entry, Kind, Token, user
-from turncue.tape.runtime.control import Controller, Listener
+from turncue.tape.runtime.control import Controller, OnEntry
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
 from turncue.tape.runtime.player import Player
 from turncue.tape.runtime.policy import DialoguePolicy, TapeModel, TapePolicy
+from turncue.tape.runtime.stt import recogniser
 
 _MAX_WAITING_TASKS = 500
 _LAST_REPLY_S, _LAST_TURN_S = 3, 120
@@ -32,36 +33,31 @@ class Conversation:
     def __init__(
         self,
         policy: DialoguePolicy,
-        recognise: Callable[[Samples], str],
-        voice: Callable[[str], Samples],
+        stt: Callable[[Samples], str],
+        tts: Callable[[str], Samples],
         config: SpeechConfig,
         on_message: Callable[[Message], None],
-        on_settled: Listener = lambda _: None,
+        on_settled: OnEntry = lambda _: None,
     ) -> None:
-        self._recognise, self._on_message, self._finder, self._player = (
-            recognise,
-            on_message,
-            SpanFinder(),
-            Player(voice),
-        )
+        self._stt, self._on_message = stt, on_message
+        self._finder, self._player = SpanFinder(), Player(tts)
         self.controller = Controller(policy, self._player, config, self._decided, on_settled)
-        self._threads = {name: ThreadPoolExecutor(1, name) for name in ("perception", "cognition", "motor")}
+        self._threads = {name: ThreadPoolExecutor(1, name) for name in ("stt", "policy", "tts")}
         self._tasks: list[Future[None]] = []
         self._lock, self._closed = threading.Lock(), False
         self._samples, self._spoke_until, self._awaited_since = 0, list[float](), list[float]()
 
     @classmethod
-    def of(cls, model: TapeModel, config: SpeechConfig, *listeners: Any, seed: int = 0) -> Self:
+    def of(cls, model: TapeModel, config: SpeechConfig, *callbacks: Any, seed: int = 0) -> Self:
         from turncue.corpus.synthesis.voices import load_voice
-        from turncue.tape.runtime.stt import recogniser
 
         say, style = load_voice(config.voice), Random(seed).getrandbits(32)
 
-        def voice(text: str) -> Samples:
+        def tts(text: str) -> Samples:
             # The same style for every clause. Piper would read what is in double brackets as phonemes.
             return say(text.replace("[", "(").replace("]", ")"), Random(style))
 
-        return cls(TapePolicy(model, config, seed), recogniser(config), voice, config, *listeners)
+        return cls(TapePolicy(model, config, seed), recogniser(config), tts, config, *callbacks)
 
     @property
     def time(self) -> float:
@@ -70,12 +66,15 @@ class Conversation:
     def hold(self, blocks: Iterable[Samples], instant: bool = False) -> Iterator[tuple[Samples, Samples]]:
         """The user's and the agent's audio, a step at a time, until the audio has ended and the agent has finished.
 
-        It runs in real time. If `instant`, the clock instead waits for all work, which so takes no time.
+        It runs in real time. If `instant`, the clock instead waits for all work, so that work seems to take no time.
         """
         started = time.monotonic()
         try:
             for step in self._steps(blocks):
-                self._settle() if instant else time.sleep(max(0, started + self.time - time.monotonic()))
+                if instant:
+                    self._settle()
+                else:
+                    time.sleep(max(0, started + self.time - time.monotonic()))
                 yield step, self._push(step)
         finally:
             self._close()
@@ -91,38 +90,39 @@ class Conversation:
         # The last words may still earn a reply, and one that has begun is finished.
         ended, idle_s = self.time, 0.0
         while self.time < ended + _LAST_TURN_S and (idle_s < _LAST_REPLY_S or self.controller.is_speaking):
-            idle_s += STEP_S * all(task.done() for task in self._tasks)
+            if all(task.done() for task in self._tasks):
+                idle_s += STEP_S
             yield np.zeros(STEP_SAMPLES, np.float32)
 
     def _push(self, step: Samples) -> Samples:
         for found in self._finder.push(step):
-            self._start("perception", partial(self._perceive, found))
+            self._start("stt", partial(self._transcribe, found))
         clauses, played = self._player.clauses_played, self._player.samples_played
         sound = self._player.play(len(step))
         if self._player.samples_played > played and self._awaited_since:
             self._say("first_audio", wait_s=round(self.time - self._awaited_since.pop(), 3))
         if self._player.clauses_played > clauses:
-            self._start("cognition", self._think)
+            self._start("policy", self._run_policy)
         self._samples += len(step)
         if len(self._unfinished()) > _MAX_WAITING_TASKS:
             raise TurncueError("the models cannot keep up with the audio on this machine")
         return sound
 
-    def _perceive(self, found: Speech | Silence) -> None:
+    def _transcribe(self, found: Speech | Silence) -> None:
         if isinstance(found, Silence):
             self.controller.heard.append(SILENCE)
-        elif has_words(text := self._recognise(found.samples)):
+        elif has_words(text := self._stt(found.samples)):
             self._spoke_until[:] = [found.end]
             self.controller.heard.append(user(text))
-        self._start("cognition", self._think)
+        self._start("policy", self._run_policy)
 
-    def _think(self) -> None:
+    def _run_policy(self) -> None:
         while not self._closed and self.controller.advance():
             pass
 
     def _decided(self, entry: Entry) -> None:
         if entry.kind is Kind.AGENT:
-            self._start("motor", self._player.synthesise)
+            self._start("tts", self._player.synthesise)
         if entry.kind is not Kind.TOKEN:
             if entry != SILENCE:
                 self._say(entry.kind.name.lower(), text=entry.text)

@@ -29,8 +29,8 @@ class _Clause:
 class Player:
     """It has no clock of its own: whoever calls `play` moves it on."""
 
-    def __init__(self, voice: Callable[[str], Samples]) -> None:
-        self._voice, self._numbers, self._lock = voice, count(), threading.Lock()
+    def __init__(self, tts: Callable[[str], Samples]) -> None:
+        self._tts, self._numbers, self._lock = tts, count(), threading.Lock()
         self._clauses: deque[_Clause] = deque()
         self.samples_played = self.clauses_played = 0
 
@@ -50,7 +50,7 @@ class Player:
                 clause = next((clause for clause in self._clauses if clause.audio is None), None)
             if clause is None:
                 return
-            clause.audio = self._voice(clause.text)
+            clause.audio = self._tts(clause.text)
 
     def play(self, size: int) -> Samples:
         """The next samples, and silence where none are ready."""
@@ -67,16 +67,13 @@ class Player:
         return sound
 
     def position(self) -> Position | None:
-        """Voices give no word times, so the share of its sound stands for the share of its text, in whole words."""
+        """TTS gives no word times, so the share of its sound stands for the share of its text, in whole words."""
         with self._lock:
             if not self._clauses:
                 return None
-            clause = self._clauses[0]
-            heard = (
-                len(clause.text) * clause.played // len(clause.audio)
-                if clause.played and clause.audio is not None
-                else 0
-            )
+            clause, heard = self._clauses[0], 0
+            if clause.played and clause.audio is not None:
+                heard = len(clause.text) * clause.played // len(clause.audio)
         if not CJK.search(clause.text):
             heard = max(0, clause.text.rfind(" ", 0, heard + 1))
         return Position(clause.number, len(clause.text) - heard)

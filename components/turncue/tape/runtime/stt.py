@@ -36,10 +36,8 @@ class WhisperSTT:
         model, config = self._model, self._config
         is_multilingual = getattr(model.generation_config, "is_multilingual", False)
         with self._lock:
-            mels = self._processor.feature_extractor(
-                samples, sampling_rate=SAMPLE_RATE, return_tensors="pt"
-            ).input_features
-            heard = model.model.encoder(mels.to(model.device, model.dtype))
+            mels = self._processor.feature_extractor(samples, sampling_rate=SAMPLE_RATE, return_tensors="pt")
+            heard = model.model.encoder(mels.input_features.to(model.device, model.dtype))
             tokens = model.generate(
                 encoder_outputs=heard,
                 num_beams=config.beams,

@@ -10,6 +10,7 @@ import soundfile
 from turncue.audio.files import at_model_rate, mono, open_file, read_blocks
 from turncue.core.clock import SAMPLE_RATE, Samples
 from turncue.core.errors import TurncueError
+from turncue.corpus.notices import errors_about
 from turncue.tape.config import SpeechConfig
 from turncue.tape.format.entries import Tape, as_lines, joined
 from turncue.tape.runtime.conversation import Conversation, Message
@@ -17,12 +18,9 @@ from turncue.tape.runtime.policy import TapeModel
 
 
 def _blocks(path: Path, channel: int | None = None) -> Iterator[Samples]:
-    try:
-        with open_file(path) as file:
-            rate, channels, blocks = read_blocks(file)
-            yield from (mono(block, channel) for block in at_model_rate(blocks, rate, channels))
-    except TurncueError as error:
-        raise TurncueError(f"{path}: {error}") from None
+    with errors_about(path), open_file(path) as file:
+        rate, channels, blocks = read_blocks(file)
+        yield from (mono(block, channel) for block in at_model_rate(blocks, rate, channels))
 
 
 def check_files(path: Path, out: Path) -> None:
@@ -48,10 +46,8 @@ def talk(
 ) -> Path:
     """The user is on channel 0 of `out`, and the agent on 1. Returns the tape's file."""
     settled: Tape = []
-    conversation, tape = (
-        Conversation.of(model, config, on_message, settled.append, seed=seed),
-        out.with_suffix(".tape.txt"),
-    )
+    conversation = Conversation.of(model, config, on_message, settled.append, seed=seed)
+    tape = out.with_suffix(".tape.txt")
     try:
         with soundfile.SoundFile(out, "w", SAMPLE_RATE, 2, "PCM_16") as sound:
             for sides in conversation.hold(_blocks(path, channel), instant):
@@ -69,9 +65,8 @@ def first_audio(model: TapeModel, questions: Sequence[Path]) -> dict[str, Any]:
         for _ in Conversation.of(model, model.manifest.speech, messages.append).hold(_blocks(path)):
             pass
         waits += [message["wait_s"] for message in messages if message["type"] == "first_audio"][:1]
-    figures = (
-        {"mean_s": np.mean(waits), "median_s": np.median(waits), "p90_s": np.percentile(waits, 90)} if waits else {}
-    )
-    return {"questions": len(questions), "answered": len(waits)} | {
-        name: round(float(s), 3) for name, s in figures.items()
-    }
+    found: dict[str, Any] = {"questions": len(questions), "answered": len(waits)}
+    if waits:
+        figures = {"mean_s": np.mean(waits), "median_s": np.median(waits), "p90_s": np.percentile(waits, 90)}
+        found |= {name: round(float(seconds), 3) for name, seconds in figures.items()}
+    return found

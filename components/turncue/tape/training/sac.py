@@ -27,7 +27,7 @@ def offsets(counts: np.ndarray, tau: float, transitions: Sequence[int], size: in
     return added
 
 
-def leaning(alpha: float, transitions: Sequence[int], size: int) -> Tensor:
+def logit_bias(alpha: float, transitions: Sequence[int], size: int) -> Tensor:
     """How far the weights alone would raise the transitions' logits in calls, and lower them in chats."""
     return torch.zeros(size).index_fill(0, torch.tensor(transitions), torch.tensor(alpha).logit(_LEAST_WEIGHT))
 
@@ -35,8 +35,9 @@ def leaning(alpha: float, transitions: Sequence[int], size: int) -> Tensor:
 def weighted_losses(
     logits: Tensor, wanted: Tensor, is_transition: Tensor, is_call: Tensor, shifts: Tensor, alpha: float
 ) -> tuple[Tensor, Tensor]:
-    """Each scored position's loss times its weight, and that weight. `shifts` is the offsets and the leaning."""
-    adjusted = torch.addmm(logits.float(), torch.stack([is_transition.float(), 2.0 * is_call - 1], 1), shifts)
+    """Each scored position's loss times its weight, and that weight. `shifts` is the offsets and the logit bias."""
+    factors = torch.stack([is_transition.float(), torch.where(is_call, 1.0, -1.0)], 1)
+    adjusted = torch.addmm(logits.float(), factors, shifts)
     weights = torch.where(is_transition == is_call, alpha, 1 - alpha)
     return weights * nn.functional.cross_entropy(adjusted, wanted, reduction="none"), weights
 
@@ -84,9 +85,9 @@ class SourceAwareLoss(Objective):
         super().__init__()
         self.model, self._schedule, self._dev_sources = model, schedule, dev_sources
         size = model.get_output_embeddings().out_features
-        lean = leaning(schedule.alpha, transitions, size) * schedule.cancel_leaning
+        bias = logit_bias(schedule.alpha, transitions, size) if schedule.cancel_leaning else torch.zeros(size)
         # Not buffers, which would be rounded to the model's precision.
-        self._shifts = torch.stack([offsets(counts, schedule.tau, transitions, size), lean])
+        self._shifts = torch.stack([offsets(counts, schedule.tau, transitions, size), bias])
         self._transitions = torch.tensor(transitions)
 
     def forward(self, batch: Batch) -> Tensor:
@@ -120,8 +121,8 @@ def tape_setup(base: str, form: TapeFormat, folder: Path, listed: list[object], 
     shares = shares_of(sources, schedule)
     counts = np.minimum(shares * schedule.tokens / form.window, [schedule.max_repeats * len(one) for one in sources])
     train = Mixture(sources, np.ceil(counts).astype(int).tolist(), form.window)
-    taught = {(source.name, source.origin) for source, share in zip(sources, shares, strict=True) if share}
-    held = [source for source in sources_in(folder, listed, "dev") if (source.name, source.origin) in taught]
+    trained_on = {(source.name, source.origin) for source, share in zip(sources, shares, strict=True) if share}
+    held = [source for source in sources_in(folder, listed, "dev") if (source.name, source.origin) in trained_on]
     dev = Mixture(held, [min(len(source), max(1, schedule.dev_examples // len(held))) for source in held], form.window)
     loss = SourceAwareLoss(model, list(vocabulary.transitions.values()), train.transitions, schedule, len(held))
     return Setup(loss, train, dev)

@@ -80,7 +80,7 @@ def write_rows(
         counts = Counter(tokens[targets == Target.TRANSITION].tolist())
         transitions = [counts[one] for one in vocabulary.transitions.values()]
         responses = int((targets == Target.RESPONSE).sum())
-        written.append(Rows(path.name, source, origin, split, len(rows), transitions, responses))
+        written.append(Rows(path.name, source, origin, split, len(rows), transitions=transitions, responses=responses))
     return written
 
 

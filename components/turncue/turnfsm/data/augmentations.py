@@ -131,7 +131,8 @@ class Clip:
         """It begins while a `far_field` event, which stands for the agent's echo, is going on."""
         rng, config, around, kind = self.rng, self.config, self.around, self.config.events["far_field"]
         if around.pool(kind.rows[0]) and rng.random() < config.echo_before_share:
-            echo = Clip(kind, around.row(rng, *kind.rows), around, config, rng, False).augmented(("pad", "echo_before"))
+            echo = Clip(kind, around.row(rng, *kind.rows), around, config, rng, opens_scene=False)
+            echo.augmented(without=("pad", "echo_before"))
             wait_s = max(_ECHO_HEAD_START_S, echo.turn.end - self.turn.end - rng.uniform(*config.echo_before_ends_s))
             self.samples, self.turn = np.pad(self.samples, (to_samples(wait_s), 0)), self.turn.later(wait_s)
             heard = effects.at_level(echo.samples, rng.uniform(*config.echo_before_level_db))[: len(self.samples)]

@@ -19,7 +19,7 @@ from turncue.corpus.schema import Label
 from turncue.turnfsm.config import TargetSchedule, TargetSteps
 from turncue.turnfsm.data.timeline import Turn
 
-_EVIDENCE_S = 0.03  # a step answers for the moment this long before its end
+_ANSWER_LAG_S = 0.03  # a step answers for the moment this long before its end
 _DECISIVE_S, _BRIEF_HOLD_S = 1.0, 0.6  # from the start of a pause
 _PATH_WAIT_S = 0.16  # the soonest that the state machine ends a turn
 _BACKCHANNEL_WEIGHT, _UNADDRESSED_WEIGHT, _CUT_WEIGHT = 2.5, 1.5, 0.3
@@ -69,7 +69,7 @@ class Targets:
 def targets_for(
     turns: list[Turn], steps: int, config: TargetSchedule, hold_weight: float = 1, by_source: Mapping[str, float] = {}
 ) -> Targets:
-    times, shape, on = step_ends(steps) - _EVIDENCE_S, (steps, PROBE_COUNT), config.targets
+    times, shape, on = step_ends(steps) - _ANSWER_LAG_S, (steps, PROBE_COUNT), config.targets
     targets = Targets(np.zeros((*shape, len(State)), np.float32), np.zeros(shape), np.zeros(shape, np.float32))
     _set_no_speech(targets, times <= turns[0].start, turns[0].playback)
     for turn, until in zip(turns, [turn.start for turn in turns[1:]] + [np.inf], strict=True):
@@ -92,7 +92,7 @@ def targets_for(
 
 def labelled_path(turns: list[Turn], steps: int) -> np.ndarray:
     """The one question that the paper asks at each step: Silence, Listen through each turn, and then Submit."""
-    times, path = step_ends(steps) - _EVIDENCE_S, np.full(steps, probe(State.SILENCE))
+    times, path = step_ends(steps) - _ANSWER_LAG_S, np.full(steps, probe(State.SILENCE))
     for turn in turns:
         first, last = times.searchsorted([turn.start, turn.end + _PATH_WAIT_S], "right")
         path[first + 1 : last + 1], path[last + 1 : last + 2] = probe(State.LISTEN), probe(State.SUBMIT)

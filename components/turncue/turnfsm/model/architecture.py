@@ -39,7 +39,8 @@ class EncoderShape(Config):
     @property
     def reach_steps(self) -> int:
         """Audio further back than this cannot affect a step's output."""
-        return self.layers * (self.window_steps + self.convolution_kernel * (self.kind == "conformer")) + 2
+        kernel = self.convolution_kernel if self.kind == "conformer" else 0
+        return self.layers * (self.window_steps + kernel) + 2
 
 
 class Architecture(Config):
@@ -51,7 +52,7 @@ class Architecture(Config):
 
     @property
     def reach_steps(self) -> int | None:
-        """The same for the whole network, unless it hears its own past states, which have no such limit."""
+        """As the encoder's, for the whole network. None if it sees its own past states, which have no such limit."""
         if self.states == "in_context":
             return None
         return self.encoder.reach_steps + int(self.backbone["num_hidden_layers"]) * self.window_steps

@@ -60,9 +60,8 @@ class ExactRotary(nn.Module):
     def forward(self, hidden: Tensor, position_ids: Tensor, layer_type: str | None = None) -> tuple[Tensor, Tensor]:
         index = self.layer_types.index(layer_type)
         angles = (position_ids[..., None] * self.speeds[index] % _FULL_CIRCLE).float() * (2 * math.pi / _FULL_CIRCLE)
-        return (angles.cos() * self.scales[index]).to(hidden.dtype), (angles.sin() * self.scales[index]).to(
-            hidden.dtype
-        )
+        scale = self.scales[index]
+        return (angles.cos() * scale).to(hidden.dtype), (angles.sin() * scale).to(hidden.dtype)
 
 
 def check_supported(config: Any, window: int) -> None:
@@ -75,17 +74,13 @@ def check_supported(config: Any, window: int) -> None:
         raise TurncueError(f"window_steps must be below this backbone's own sliding window of {own_window}")
 
 
-def config_from(settings: dict[str, Any]) -> Any:
-    return AutoConfig.for_model(**settings)
-
-
 class Backbone(nn.Module):
     """The LM's layers without its text embeddings or its head."""
 
     def __init__(self, settings: dict[str, Any], window: int, language_model: Any = None) -> None:
         super().__init__()
         no_vocabulary = {"vocab_size": 1, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
-        config = config_from(settings | no_vocabulary)
+        config = AutoConfig.for_model(**settings | no_vocabulary)
         check_supported(config, window)
         AttentionInterface.register(_ATTENTION, _first_order_attention)
         # Weights that are about to be replaced need no memory.

@@ -38,9 +38,8 @@ class ProbeEmbedding(nn.Module):
 def illegal_transitions() -> Tensor:
     """What to add to each probe's logits: (probes, states)."""
     legal = [successors(state, playback) for playback in (False, True) for state in QUESTIONS]
-    return torch.tensor(
-        [[0.0 if state in following else HIDDEN for state in State] for following in legal], device="cpu"
-    )
+    biases = [[0.0 if state in following else HIDDEN for state in State] for following in legal]
+    return torch.tensor(biases, device="cpu")
 
 
 class StateHead(nn.Module):

@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, WhisperModel
+from transformers import AutoConfig, AutoModelForCausalLM, WhisperModel
 
 from turncue.core.errors import TurncueError
 from turncue.pretrained.loading import config_of
 from turncue.turnfsm.model.architecture import MEL_BANDS, Architecture, EncoderShape
-from turncue.turnfsm.model.backbone import check_supported, config_from
+from turncue.turnfsm.model.backbone import check_supported
 from turncue.turnfsm.model.config import BackboneConfig, EncoderConfig, ModelConfig
 
 
@@ -48,7 +48,7 @@ def architecture_of(config: ModelConfig) -> Architecture:
         settings["intermediate_size"] = min(config.backbone.feed_forward, whole.intermediate_size)
     for local in ("_name_or_path", "transformers_version", "dtype"):
         settings.pop(local, None)
-    check_supported(config_from(settings), config.window_steps)
+    check_supported(AutoConfig.for_model(**settings), config.window_steps)
     return Architecture(
         encoder=encoder_shape(config.encoder),
         adapter_width=config.adapter_width,

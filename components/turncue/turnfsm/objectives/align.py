@@ -37,9 +37,8 @@ class Transcripts(Examples):
     def make(self, index: int, rng: Generator) -> Example:
         scene, steps = self._clips[index]
         audio = self._features.array(scene)[steps]
-        prompt, text = (
-            self._tokenizer.encode(part, add_special_tokens=False) for part in (_PROMPT, self._texts[index])
-        )
+        prompt = self._tokenizer.encode(_PROMPT, add_special_tokens=False)
+        text = self._tokenizer.encode(self._texts[index], add_special_tokens=False)
         tokens = torch.tensor(prompt + text + prompt)
         return {
             "features": torch.from_numpy(audio.reshape(FRAMES_PER_STEP * len(audio), -1).astype(np.float32)),

@@ -76,11 +76,11 @@ class Distillation(Objective):
 
     @torch.no_grad()
     def _teacher_states(self, mels: Tensor) -> Tensor:
-        """The teacher's states at 25 Hz. Deeper ones lean more on the future, so they are asked for later."""
+        """The teacher's states at 25 Hz. Deeper ones depend more on future audio, so their targets are delayed more."""
         layers, states = list(whisper_layers(self.teacher, mels)), []
         for depth in self._depths:
             frames = nn.functional.layer_norm(layers[depth], layers[depth].shape[-1:]).unflatten(1, (-1, 2)).mean(2)
-            delay = 1 + (2 * depth > len(self.teacher.layers))
+            delay = 2 if 2 * depth > len(self.teacher.layers) else 1
             states.append(torch.cat([frames[:, :1]] * delay + [frames[:, :-delay]], dim=1))
         return torch.cat(states, dim=-1)
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from turncue.bundle import read_as, read_manifest
 from turncue.corpus.schema import read_rows
+from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
 from turncue.evaluation.reports.balance import WEIGHED
 from turncue.evaluation.reports.report import BEFORE, MODEL, build_report, headline
@@ -47,8 +48,6 @@ def _export(context: Context) -> Summary:
 
 
 def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_baseline: bool, path: Path) -> None:
-    from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
-
     detectors = {name: Detector.load(folder) for name, folder in bundles.items()}
     write_traces(trace(thinned(read_rows(shard), share), detectors, SileroSmartTurn() if with_baseline else None), path)
 
@@ -74,35 +73,28 @@ def _traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], b
 
 def _evaluate(context: Context) -> Summary:
     """Thresholds come from the dev split alone; the test split only scores them."""
+    from turncue.evaluation.reports.report_page import report_page
+
     run, exported = context.run, context.inputs["export"].folder / BUNDLE
     config, tested = run.recipe.evaluate, {MODEL: exported} | ({BEFORE: run.start_bundle} if run.start_bundle else {})
-    traces = _traces_of(
-        context,
-        {
-            "dev": (config.max_dev_rows, {MODEL: exported}, False),
-            "test": (config.max_test_rows, tested, config.smart_turn),
-        },
-    )
+    dev, test = (config.max_dev_rows, {MODEL: exported}, False), (config.max_test_rows, tested, config.smart_turn)
+    traces = _traces_of(context, {"dev": dev, "test": test})
     current = read_as(TurnFSMManifest, run.start_bundle or exported).thresholds
     thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
-    policies = {MODEL: thresholds["medium"]} | before
-    report = build_report(traces["test"], policies)
+    report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
     write_json(context.folder / REPORT, report)
     metrics = headline(report)
     if "align" in context.inputs:
         metrics["align"] = context.inputs["align"].summary["losses"]
     final = write_final_bundle(context, metrics=metrics, thresholds=thresholds)
-    from turncue.evaluation.reports.report_page import report_page
-
     rows = (row for shard in context.files("version", TEST_ROWS) for row in read_rows(shard))
-    page = report_page(
-        read_manifest(final).name, report, traces["test"], thresholds["medium"], rows, config.report_clips
-    )
+    name = read_manifest(final).name
+    page = report_page(name, report, traces["test"], thresholds["medium"], rows, clips=config.report_clips)
     (context.folder / PAGE).write_text(page, "utf-8")
     against = {}
     for baseline, differences in report["all"]["differences"].items():
-        weighed = {name: differences[name] for name in WEIGHED if name in differences}
+        weighed = {figure: differences[figure] for figure in WEIGHED if figure in differences}
         against[baseline] = {"verdict": report["all"]["verdicts"][baseline], "differences": weighed}
     return {"metrics": metrics, "against": against, "not_calibrated": why_not_calibrated(traces["dev"])}
 
