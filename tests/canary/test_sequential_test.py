@@ -5,7 +5,7 @@ from support.traffic import promotions, simulated_rollout
 from turncue import Event
 from turncue.canary.config import CanaryConfig
 from turncue.canary.proxy_metrics import ProxyMetrics
-from turncue.canary.sequential_test import judge
+from turncue.canary.sequential_test import decide
 from turncue.canary.statistics import StepStatistics
 
 FINE = {"cutoffs": 0.1, "wait_s": 0.6, "timeouts": 0, "rejections": 0, "unanswered": 0, "step_s": 0.003}
@@ -39,7 +39,7 @@ def test_a_calls_signs():
 
 @pytest.mark.parametrize("metric", FINE)
 def test_each_proxy_metric_alone_can_end_a_rollout(metric):
-    found = judge([step(200, 60), step(900, 100, **{metric: FINE[metric] + 0.4})], CanaryConfig())
+    found = decide([step(200, 60), step(900, 100, **{metric: FINE[metric] + 0.4})], CanaryConfig())
     assert found.action == "roll_back"
     assert f": {metric} " in found.reason
 
@@ -47,20 +47,20 @@ def test_each_proxy_metric_alone_can_end_a_rollout(metric):
 def test_one_failure_ends_it_even_in_the_shadow():
     shadow = step(3, 0)
     shadow.challenger.add_call({}, failed=True)
-    assert judge([shadow], CanaryConfig()).action == "roll_back"
+    assert decide([shadow], CanaryConfig()).action == "roll_back"
 
 
 def test_too_little_traffic_never_promotes():
-    assert judge([step(0, 0)], CanaryConfig()).action == "wait"
-    assert judge([step(9999, 9999), *[step(50, 50)] * 3], CanaryConfig()).action == "wait"
-    assert judge([step(50, 50)] * 3 + [step(900, 900)], CanaryConfig()).action == "promote"
+    assert decide([step(0, 0)], CanaryConfig()).action == "wait"
+    assert decide([step(9999, 9999), *[step(50, 50)] * 3], CanaryConfig()).action == "wait"
+    assert decide([step(50, 50)] * 3 + [step(900, 900)], CanaryConfig()).action == "promote"
     rng = np.random.default_rng(0)
     assert {simulated_rollout(rng, 0.2, calls=600) for _ in range(20)} == {"wait"}
 
 
 def test_callers_who_change_between_steps_are_not_blamed_on_the_challenger():
     day = [step(50, 50), step(9500, 500), step(1500, 500), step(2000, 2000, both={"cutoffs": 0.5})]
-    assert judge(day, CanaryConfig()).action == "promote"
+    assert decide(day, CanaryConfig()).action == "promote"
 
 
 def test_simulated_rollouts_tell_a_worse_model_from_an_equal_one():

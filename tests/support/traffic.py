@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from turncue.audio.pcm import to_int16
 from turncue.canary.config import CanaryConfig
-from turncue.canary.sequential_test import judge
+from turncue.canary.sequential_test import decide
 from turncue.canary.statistics import StepStatistics
 
 
@@ -38,7 +38,7 @@ def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
             }
             sums = {sign: (count, values.sum(), values @ values) for sign, values in signs.items() if count}
             tally.add(type(tally)(calls=count, sums=sums))
-        if (action := judge(steps, config).action) == "advance":
+        if (action := decide(steps, config).action) == "advance":
             steps.append(StepStatistics())
         elif action != "wait":
             return action

@@ -26,32 +26,32 @@ class Finding(NamedTuple):
     state: Literal["worse", "unproven", "safe"]
 
 
-class Judgement(NamedTuple):
+class Decision(NamedTuple):
     action: Action
     reason: str
     findings: dict[str, Finding]
 
 
-def judge(steps: Sequence[StepStatistics], config: CanaryConfig) -> Judgement:
+def decide(steps: Sequence[StepStatistics], config: CanaryConfig) -> Decision:
     """`steps` runs from the shadow to the current one."""
     everything, current = StepStatistics.total(steps), steps[-1]
     # Callers never heard the shadow's decisions, so it can fail a model but not pass it.
     compared = steps[1:] or steps
     findings = {name: found for name, margin in config.margins if (found := _find(compared, name, margin, config.risk))}
     if failures := everything.challenger.failures:
-        return Judgement("roll_back", f"it failed on {failures} of its calls", findings)
+        return Decision("roll_back", f"it failed on {failures} of its calls", findings)
     if worse := [
         f"{name} {f.challenger:.3f} against {f.champion:.3f}" for name, f in findings.items() if f.state == "worse"
     ]:
-        return Judgement("roll_back", f"it is worse on live calls: {', '.join(worse)}", findings)
+        return Decision("roll_back", f"it is worse on live calls: {', '.join(worse)}", findings)
     if (calls := min(current.challenger.calls, current.champion.calls)) < config.step_calls:
-        return Judgement("wait", f"{calls} of {config.step_calls} calls for each model", findings)
+        return Decision("wait", f"{calls} of {config.step_calls} calls for each model", findings)
     if len(steps) < len(config.shares):
-        return Judgement("advance", "no harm is seen", findings)
+        return Decision("advance", "no harm is seen", findings)
     if unproven := [name for name, _ in config.margins if name not in findings or findings[name].state != "safe"]:
-        return Judgement("wait", f"too few calls to judge {', '.join(unproven)}", findings)
+        return Decision("wait", f"too few calls to judge {', '.join(unproven)}", findings)
     calls = StepStatistics.total(compared).challenger.calls
-    return Judgement("promote", f"every sign is within its margin on {calls} live calls", findings)
+    return Decision("promote", f"every metric is within its margin on {calls} live calls", findings)
 
 
 def _find(steps: Sequence[StepStatistics], name: str, margin: Margin, risk: float) -> Finding | None:

@@ -64,7 +64,7 @@ def evaluate(
         _print(report, eagerness, tables.report_text(report, main_only=False), as_json)
         return
     with console.progress("eval") as advance:
-        rows = labelled_rows(paths, config, split, console.bad_row, lambda done, total: advance(done, total, "batches"))
+        rows = labelled_rows(paths, config, split, console.notice, lambda done, total: advance(done, total, "batches"))
         traces = traces_beside_baseline(rows, detector, smart_turn)
     report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
     _print(report, eagerness, "\n".join([tables.report_text(report), "", *verdicts(report)]), as_json)
@@ -98,7 +98,7 @@ def _scenario_report(
                     if isinstance(case, Case):
                         yield case
                     else:
-                        console.bad_row(case)
+                        console.notice(case)
 
     if not (found := outcomes(cases(), detector, eagerness=eagerness)):
         raise TurncueError("the data has no cases to score")

@@ -38,7 +38,7 @@ def show(
     from turncue_flows.recipes.recipe import load_recipe
 
     recipe = load_recipe("tape-small", overrides or [])
-    print(shown_dialogue(find_parts(data, recipe.data, console.bad_row), call, recipe.calls, recipe.speech))
+    print(shown_dialogue(find_parts(data, recipe.data, console.notice), call, recipe.calls, recipe.speech))
 
 
 @tape_app.command(
@@ -68,7 +68,7 @@ def evaluate(
     from turncue.tape.evaluation import protocols, scoring
     from turncue.tape.runtime import talking
     from turncue.tape.runtime.policy import TapeModel, TapePolicy
-    from turncue.tape.runtime.stt import recogniser
+    from turncue.tape.runtime.stt import load_stt
     from turncue_flows.core.overrides import validated, with_overrides
 
     judge = Judge(validated(JudgeConfig, with_overrides({}, overrides or [])), Workdir.choose(workdir).judge_cache)
@@ -76,13 +76,13 @@ def evaluate(
     speech = loaded.manifest.speech
     greedy, found = TapePolicy(loaded, speech.model_copy(update={"temperature": 0})), dict[str, object]()
     if data:
-        found |= scoring.score_files(loaded, data, console.bad_row)
+        found |= scoring.score_files(loaded, data, console.notice)
     if interrupts:
         found["machine_interrupts_user"] = protocols.machine_interrupts_user(greedy, judge, interrupts)
     if interrupted:
         found["user_interrupts_machine"] = protocols.user_interrupts_machine(greedy, judge, interrupted)
     if questions:
-        found["multiple_choice"] = protocols.multiple_choice(greedy, lambda span: recogniser(speech)(span), questions)
+        found["multiple_choice"] = protocols.multiple_choice(greedy, lambda span: load_stt(speech)(span), questions)
     if spoken:
         found["first_audio"] = talking.first_audio(loaded, spoken)
     print(json.dumps(found) if as_json else tables.tape_text(found))

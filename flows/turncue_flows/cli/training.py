@@ -118,7 +118,7 @@ def assemble(
     if folder.exists() and any(folder.iterdir()):
         raise TurncueError(f"{folder}: is not empty")
     with console.progress("assemble", "batches") as advance:
-        rows = overlap_set.sampled(labelled_rows(data, DataConfig(), split, console.bad_row, advance))
+        rows = overlap_set.sampled(labelled_rows(data, DataConfig(), split, console.notice, advance))
     kinds = Counter[str]()
     for case in overlap_set.assemble(rows, cases, seed):
         write_case(case, folder)

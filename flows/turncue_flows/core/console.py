@@ -16,9 +16,8 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def bad_row(bad: "Notice") -> None:
-    """Or any other notice about the data."""
-    say(f"turncue: {bad.row}: {bad.cause}")
+def notice(about: "Notice") -> None:
+    say(f"turncue: {about.row}: {about.cause}")
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Wo
     bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root).local_data
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare", "batches") as advance:
         if paths := list(map(local, data.paths)):
-            rows = labelled_rows(paths, data, None, console.bad_row, advance)
+            rows = labelled_rows(paths, data, None, console.notice, advance)
         else:
             owner = entry if "dataset" in entry.tags else registry.find_version(registry.connect(workdir), champion)
             rows = offline.dataset_rows(_test_split(owner, Path(scratch), workdir), config.max_test_rows)

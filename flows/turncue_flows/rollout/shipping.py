@@ -181,7 +181,7 @@ def status(store: Store) -> dict[str, Any]:
     return {
         "aliases": store.aliases(),
         "serving": store.served_versions(),
-        "rollout": rollout and rollout.summary() | {"reason": rollout.judgement().reason},
+        "rollout": rollout and rollout.summary() | {"reason": rollout.decision().reason},
         "versions": {entry.version: _outcome_of(entry) for entry in store.newest(_VERSIONS_SHOWN)},
     }
 

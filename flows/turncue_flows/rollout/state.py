@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import Field
 
 from turncue.canary.config import CanaryConfig
-from turncue.canary.sequential_test import Judgement, judge
+from turncue.canary.sequential_test import Decision, decide
 from turncue.canary.statistics import StepStatistics
 from turncue.core.config import Config
 
@@ -43,8 +43,8 @@ class Rollout:
     def stage(self) -> str:
         return f"{'answering' if self.step else 'shadowing'} {100 * self.share:g} % of calls"
 
-    def judgement(self) -> Judgement:
-        config, found = self.spec.config, judge(self.statistics, self.spec.config)
+    def decision(self) -> Decision:
+        config, found = self.spec.config, decide(self.statistics, self.spec.config)
         if found.action in ("advance", "promote") and time.time() - self.step_started < 60 * config.step_minutes:
             return found._replace(action="wait", reason=f"a step lasts at least {config.step_minutes:g} minutes")
         if found.action == "wait" and time.time() - self.spec.started > 3600 * config.max_hours:
@@ -53,7 +53,7 @@ class Rollout:
         return found
 
     def summary(self) -> dict[str, Any]:
-        whole, findings = StepStatistics.total(self.statistics), judge(self.statistics, self.spec.config).findings
+        whole, findings = StepStatistics.total(self.statistics), decide(self.statistics, self.spec.config).findings
         return {
             "champion": self.spec.champion,
             "challenger": self.spec.challenger,

@@ -75,7 +75,7 @@ def test_the_echo_of_a_talkative_agent_does_not_make_a_call_one_sound(tmp_path, 
 def test_calls_with_the_agent_now_left_and_now_right_are_refused(tmp_path, by_voice):
     for side in (True, False):
         write_calls(tmp_path / str(side), by_voice, "echo", side, count=1)
-    with pytest.raises(TurncueError, match="the signs disagree"):
+    with pytest.raises(TurncueError, match="the clues disagree"):
         heard(tmp_path)
 
 

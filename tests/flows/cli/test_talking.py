@@ -36,12 +36,12 @@ def talk(folder, model, *parts):
 def test_a_spoken_question_gets_a_spoken_answer(trained, said):
     from turncue.evaluation.metrics.word_errors import word_error_rate
     from turncue.tape.config import SpeechConfig
-    from turncue.tape.runtime.stt import recogniser
+    from turncue.tape.runtime.stt import load_stt
 
     messages, answer = talk(trained, ["--workdir", trained], said["finished-0-af_nova"])
     assert "change my booking" in of_type(messages, "user")[0]["text"]
     meant = " ".join(message["text"] for message in of_type(messages, "agent"))
-    assert word_error_rate([meant], [recogniser(SpeechConfig())(answer)]) < 0.3
+    assert word_error_rate([meant], [load_stt(SpeechConfig())(answer)]) < 0.3
 
 
 def test_an_interruption_stops_the_answer(said, tmp_path):

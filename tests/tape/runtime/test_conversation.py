@@ -23,7 +23,7 @@ from turncue.tape.manifest import TapeManifest
 from turncue.tape.runtime.conversation import Conversation
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
 from turncue.tape.runtime.policy import Clause, TapeModel, TapePolicy
-from turncue.tape.runtime.stt import is_hallucination, recogniser
+from turncue.tape.runtime.stt import is_hallucination, load_stt
 from turncue.tape.vocabulary import untuned
 
 
@@ -108,7 +108,7 @@ def test_spans_and_silences_come_in_order_however_the_audio_is_cut(two_turns):
 def test_only_an_unsure_stock_phrase_is_dropped(two_turns):
     cases = [("Thank you.", -0.31), ("Thank you.", -0.2), ("A bye-law", -0.1), ("Goodbyes", -2), ("Yes", -2)]
     assert [is_hallucination(*case) for case in cases] == [True, False, False, False, False]
-    assert len(recogniser(SpeechConfig(recogniser="openai/whisper-tiny", beams=2))(two_turns[:64000]).split()) > 2
+    assert len(load_stt(SpeechConfig(recogniser="openai/whisper-tiny", beams=2))(two_turns[:64000]).split()) > 2
 
 
 def test_the_three_threads_answer_and_stop_when_told(two_turns):

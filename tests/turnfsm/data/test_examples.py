@@ -129,7 +129,10 @@ def test_a_pause_cut_into_speech_is_silent_and_loses_none_of_it(sample_rows):
 def test_the_silence_itself_does_not_tell_a_hold_from_an_end(real_data):
     """With clips simply followed by zeros it would, since a hold lies in the sound of the room."""
     batches = find_batches([real_data / "speech/librispeech_speakers.parquet"])
-    rows = [labelled(row, LabelConfig()) for row in islice(ingest(batches[0], DataConfig()), 40)]
+    rows = [
+        labelled(row, LabelConfig())
+        for row in islice(ingest(batches[0], DataConfig(sources={"*": {"role": "holds"}})), 40)
+    ]
 
     def told_apart(recordings):
         """How far the level a third of a second into a pause, against that of the speech, is from an AUC of half."""

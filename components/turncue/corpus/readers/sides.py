@@ -144,7 +144,7 @@ def _user_channel(source: str, calls: Sequence[_CallClues], tell: Tell) -> int:
     shown = "; ".join(f"the {_SIDE[agent]} {clue}" for clue, agents in clues.items() for agent in agents)
     heard = "1 call" if len(calls) == 1 else f"{len(calls)} calls"
     if len(agents := {agent for agents in clues.values() for agent in agents}) != 1:
-        why = f"the signs disagree ({shown})" if agents else "no echo, voice or greeting gives the agent away"
+        why = f"the clues disagree ({shown})" if agents else "no echo, voice or greeting gives the agent away"
         raise TurncueError(f"{source}: cannot tell which channel is the user's: in {heard}, {why}. {HOW_TO_SET}")
     user = 1 - agents.pop()
     tell(Notice(source, f"the user is on channel {user}, the {_SIDE[user]}: in {heard}, {shown}"))

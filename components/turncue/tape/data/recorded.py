@@ -18,13 +18,13 @@ from turncue.tape.data.channels import read_channels
 from turncue.tape.data.dialogues import Call, chunks_of
 from turncue.tape.format.events import Chunk
 from turncue.tape.runtime.perception import SpanFinder, Speech
-from turncue.tape.runtime.stt import recogniser
+from turncue.tape.runtime.stt import load_stt
 
 _WORDS_AT_ONCE = 150
 
 
 def heard_sides(call: Call, max_word_error_rate: float, speech: SpeechConfig) -> dict[str, list[Chunk]]:
-    stt, heard = recogniser(speech), {}
+    stt, heard = load_stt(speech), {}
     recordings = {path: read_channels(path) for path in dict.fromkeys(path for path, _ in call.audio.values())}
     for side, (path, channel) in call.audio.items():
         with errors_about(path):

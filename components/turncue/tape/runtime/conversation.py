@@ -19,7 +19,7 @@ from turncue.tape.runtime.control import Controller, OnEntry
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
 from turncue.tape.runtime.player import Player
 from turncue.tape.runtime.policy import DialoguePolicy, TapeModel, TapePolicy
-from turncue.tape.runtime.stt import recogniser
+from turncue.tape.runtime.stt import load_stt
 
 _MAX_WAITING_TASKS = 500
 _LAST_REPLY_S, _LAST_TURN_S = 3, 120
@@ -57,7 +57,7 @@ class Conversation:
             # The same style for every clause. Piper would read what is in double brackets as phonemes.
             return say(text.replace("[", "(").replace("]", ")"), Random(style))
 
-        return cls(TapePolicy(model, config, seed), recogniser(config), tts, config, *callbacks)
+        return cls(TapePolicy(model, config, seed), load_stt(config), tts, config, *callbacks)
 
     @property
     def time(self) -> float:

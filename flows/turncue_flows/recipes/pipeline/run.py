@@ -42,12 +42,12 @@ class Run(Generic[OfKind]):
 
     @cached_property
     def batches(self) -> list[Batch]:
-        return find_batches(self.paths or [sample_corpus()], console.bad_row)
+        return find_batches(self.paths or [sample_corpus()], console.notice)
 
     @cached_property
     def parts(self) -> list[Part]:
         """The same for a tape recipe, whose data is dialogues."""
-        return find_parts(self.paths or [sample_dialogues()], self.recipe.data, console.bad_row)
+        return find_parts(self.paths or [sample_dialogues()], self.recipe.data, console.notice)
 
     @cached_property
     def start_bundle(self) -> Path | None:
