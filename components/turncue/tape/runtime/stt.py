@@ -55,4 +55,4 @@ class WhisperSTT:
             return "" if is_hallucination(text, float(chosen[is_text].mean())) else text
 
 
-recogniser = cache(WhisperSTT)
+load_stt = cache(WhisperSTT)
