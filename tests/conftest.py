@@ -50,6 +50,14 @@ def detector():
 
 
 @pytest.fixture(scope="session")
+def sleepless():
+    """The bundled model, hearing every step."""
+    detector = Detector.load()
+    detector.manifest = detector.manifest.model_copy(update={"sleep": None})
+    return detector
+
+
+@pytest.fixture(scope="session")
 def two_turns(sample_rows):
     """Two requests at 16 kHz, each followed by three seconds of silence."""
     requests = [row for row in sample_rows if row.label is Label.COMPLETE and len(row.spans) == 1 and row.duration > 2]

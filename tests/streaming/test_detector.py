@@ -72,7 +72,8 @@ def test_streams_that_share_a_batch_join_stall_and_leave_without_disturbing_each
 
 
 @pytest.mark.parametrize("rate", [8000, 16000])
-def test_a_long_backlog_runs_in_lanes_and_gives_what_live_audio_gives(detector, pcm, rate):
+def test_a_long_backlog_runs_in_lanes_and_gives_what_live_audio_gives(sleepless, pcm, rate):
+    detector = sleepless
     audio = np.resize(np.frombuffer(pcm[rate], np.int16), 75 * rate)
     audio = audio + np.random.default_rng(0).integers(-30, 30, len(audio), np.int16)
     assert len(Lanes.plan(round(66 / 0.08), detector.manifest.architecture.reach_steps, 32).starts) >= 3

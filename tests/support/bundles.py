@@ -17,7 +17,7 @@ def with_policy(folder, eagerness, **changes):
 
 
 def crashing(folder, after_steps):
-    """Its graph looks each stream's position up in a table that is too short."""
+    """Its graph looks each stream's position up in a table that is too short. It never sleeps."""
     manifest = bundle.read_manifest(shutil.copytree(bundle.resolve(None), folder))
     model = onnx.load(folder / bundle.STEP, load_external_data=False)
     for node in model.graph.node:
@@ -26,5 +26,5 @@ def crashing(folder, after_steps):
     model.graph.node.insert(0, helper.make_node("Gather", ["table", "position"], ["looked_up"]))
     onnx.save(model, folder / bundle.STEP)
     files = manifest.files | {bundle.STEP: bundle.digest(folder / bundle.STEP)}
-    manifest.model_copy(update={"files": files}).write(folder)
+    manifest.model_copy(update={"files": files, "sleep": None}).write(folder)
     return folder

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveInt
 
 from turncue.core.config import Config
 
@@ -20,6 +20,18 @@ class BargeInConfig(Config):
     far_field: float = Field(0.5, gt=0, description="Above this `p_not_addressed`, a step is others' talk or echo.")
     smoothing: float = Field(0.1, gt=0, le=1, description="The newest step's share in a running mean.")
     echo_tail_s: float = Field(0.56, ge=0, description="How long the agent's echo may outlast its playback.")
+
+
+class SleepConfig(Config):
+    """When the network may sleep through silence. Each setting errs towards waking."""
+
+    margin_db: float = Field(4, gt=0, description="A step this far above the noise floor wakes it.")
+    floor_steps: PositiveInt = Field(64, description="The noise floor is the quietest of this many steps.")
+    steps_before: NonNegativeInt = Field(3, description="On waking, it first hears this many that it missed.")
+    steps_after: NonNegativeInt = Field(3, description="It stays awake for this many after a sound.")
+    end: Probability = Field(0.8, description="After speech, it stays awake until `p_end` reaches this.")
+    min_pause_s: float = Field(0.72, ge=0, description="But for at least this long,")
+    max_pause_s: float = Field(3.04, ge=0, description="and at most this long, unless a turn is still open.")
 
 
 class Policy(Config):

@@ -97,18 +97,16 @@ class Detector:
         events: dict[Stream, list[Event | Frame]] = {stream: [] for stream in streams}
         waiting = sorted(filter(attrgetter("is_open"), streams), key=attrgetter("slot"))
         while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
-            # While the agent speaks, each step's probes depend on the last decision, so no step can run early.
-            if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback:
+            # No step can run early if its probes, or whether it runs at all, depend on the last one's answers.
+            if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback and not waiting[0].gate:
                 lanes = Lanes.plan(waiting[0].waiting_steps, self._reach_steps, self.engine.batch_size)
                 if len(lanes.starts) > 1:
                     probabilities = map(FrameProbabilities._make, self._run_lanes(waiting[0], lanes).tolist())
                     events[waiting[0]] += chain.from_iterable(map(waiting[0].decide, probabilities))
                     break
             max_steps -= 1
-            for first in range(0, len(waiting), self.engine.batch_size):
-                batch = waiting[first : first + self.engine.batch_size]
-                for stream, step in zip(batch, self._step(batch).tolist(), strict=True):
-                    events[stream] += stream.decide(FrameProbabilities._make(step))
+            for stream, step in zip(waiting, self._step(waiting), strict=True):
+                events[stream] += stream.decide(step)
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
@@ -135,9 +133,35 @@ class Detector:
     def open_streams(self) -> int:
         return self.engine.slots.in_use - len(self._released)
 
-    def _step(self, streams: Sequence[Stream]) -> np.ndarray:
-        slots, in_overlap = np.array([(stream.slot, stream.in_overlap) for stream in streams]).T
-        return self._run(slots, self._next_audio(streams), self._probes[in_overlap])
+    def _step(self, streams: Sequence[Stream]) -> list[FrameProbabilities]:
+        audio, steps, awake = self._next_audio(streams), {}, []
+        for row, (stream, level) in enumerate(zip(streams, levels := loudness(audio).tolist(), strict=True)):
+            if stream.gate and not stream.gate.passes(level, stream.machine.in_turn):
+                steps[row] = stream.gate.slept(audio[row], level)
+            else:
+                awake.append(row)
+        if awake:
+            self._catch_up(listening := [streams[row] for row in awake])
+            for row, stream, answers in zip(awake, listening, self._hear(listening, audio[awake]), strict=True):
+                steps[row] = FrameProbabilities._make([*answers, levels[row]])
+                if stream.gate:
+                    stream.gate.heard(steps[row])
+        return [steps[row] for row in range(len(streams))]
+
+    def _catch_up(self, streams: Sequence[Stream]) -> None:
+        """Those that have just woken hear the last steps that they slept through, oldest first."""
+        missed = {stream: stream.gate.missed for stream in streams if stream.gate}
+        while missed := {stream: steps for stream, steps in missed.items() if steps}:
+            self._hear(list(missed), np.array([steps.popleft() for steps in missed.values()]))
+
+    def _hear(self, streams: Sequence[Stream], audio: np.ndarray, overlap: bool = True) -> list[list[float]]:
+        """Without `overlap`, the network is never told that the agent is speaking."""
+        slots, in_overlap = np.array([(stream.slot, overlap and stream.in_overlap) for stream in streams]).T
+        answers = []
+        for first in range(0, len(streams), self.engine.batch_size):
+            batch = slice(first, first + self.engine.batch_size)
+            answers += self._run(slots[batch], audio[batch], self._probes[in_overlap[batch]]).tolist()
+        return answers
 
     def _next_audio(self, streams: Sequence[Stream]) -> np.ndarray:
         by_rate: dict[StepResampler, list[int]] = {}
@@ -164,7 +188,8 @@ class Detector:
             probabilities = np.empty((len(steps), len(FrameProbabilities._fields)), np.float32)
             # Where lanes overlap, the one that is still warming up comes first and is overwritten.
             for step in range(lanes.length):
-                probabilities[starts + step] = self._run(slots, resampler(steps[starts + step]), probes)
+                audio = resampler(steps[starts + step])
+                probabilities[starts + step] = np.column_stack([self._run(slots, audio, probes), loudness(audio)])
             with self._lock:
                 state.copy(slots[-1], stream.slot)
         return probabilities
@@ -178,13 +203,15 @@ class Detector:
             self._reclaim()
         if math.isnan(answers.sum()):
             raise ModelFailure(f"{self.manifest.name}: its probabilities are NaN")
-        probabilities = np.empty((len(slots), len(FrameProbabilities._fields)), np.float32)
-        probabilities[:, :-1] = answers.take(self._answers, axis=1)
-        # Without the mean, which a DC offset would raise.
-        power = np.vecdot(audio, audio) / STEP_SAMPLES - np.square(np.add.reduce(audio, 1) / STEP_SAMPLES)
-        probabilities[:, -1] = 10 * np.log10(np.maximum(power, _SILENT))
+        probabilities = answers.take(self._answers, axis=1)
         probabilities[:, _P_END] += probabilities[:, _P_BACKCHANNEL]
         return probabilities
+
+
+def loudness(audio: np.ndarray) -> np.ndarray:
+    """Of each row, in dBFS, without the mean, which a DC offset would raise."""
+    power = np.vecdot(audio, audio) / STEP_SAMPLES - np.square(np.add.reduce(audio, 1) / STEP_SAMPLES)
+    return 10 * np.log10(np.maximum(power, _SILENT))
 
 
 _LOADING = fork_safe_lock()

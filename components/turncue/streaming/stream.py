@@ -14,6 +14,7 @@ from turncue.core.errors import TurncueError
 from turncue.streaming.controls import StreamControls
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
+from turncue.streaming.sleep import SleepGate
 
 if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
@@ -35,7 +36,7 @@ class Stream(StreamControls):
     """Made by `Detector.stream`. Set `playback` while the agent speaks; it applies from the step under way."""
 
     __slots__ = (
-        *("detector", "resampler", "machine", "slot", "_encoding", "_offset", "_frames"),
+        *("detector", "resampler", "machine", "gate", "slot", "_encoding", "_offset", "_frames"),
         *("_pending", "_partial_sample", "_steps", "_samples", "_release"),
     )
 
@@ -52,6 +53,7 @@ class Stream(StreamControls):
         super().__init__(sample_rate, eagerness)
         self.detector, self._encoding, self._offset, self._frames = detector, encoding, offset, frames
         self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(eagerness))
+        self.gate = SleepGate(sleep) if (sleep := detector.manifest.sleep) else None
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
         self._steps = self._samples = 0

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveInt, model_validator
 from typing_extensions import TypeVar
 
 from turncue.bundle import BUNDLED
+from turncue.bundle.policy import SleepConfig
 from turncue.canary.config import CanaryConfig
 from turncue.core.config import Config
 from turncue.core.errors import TurncueError
@@ -80,6 +81,7 @@ class Recipe(AudioRecipe):
     align: AlignConfig | None = AlignConfig()
     train: StateConfig = StateConfig()
     export: Literal["int8", "float32", "bfloat16"] = "int8"
+    sleep: SleepConfig | None = Field(None, description="By default, as in the model that it starts from.")
     evaluate: EvaluationConfig = EvaluationConfig()
     gate: GateConfig = GateConfig()
     canary: CanaryConfig = CanaryConfig()

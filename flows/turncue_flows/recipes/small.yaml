@@ -16,6 +16,7 @@ data:
     an4: {use: held_out}
     coffee_orders: {use: test}
 label: {teacher: smart-turn}
+sleep: {}
 scenes: {copies: 1, overlap_hours: 22}
 model:
   backbone: {layers: 1, feed_forward: 512}

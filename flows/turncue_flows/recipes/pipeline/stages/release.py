@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turncue.bundle import read_as, read_manifest
+from turncue.bundle.policy import SleepConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
@@ -38,12 +39,20 @@ def _typical_scenes(context: Context) -> list[Path]:
     return scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
 
 
+def _sleep(run: "Run") -> SleepConfig | None:
+    inherited = read_as(TurnFSMManifest, run.start_bundle).sleep if run.start_bundle else None
+    return run.recipe.sleep or inherited
+
+
 def _export(context: Context) -> Summary:
     from turncue.turnfsm.data.features import typical_audio
     from turncue.turnfsm.weights import save_bundle
 
     model, folder = lineage_of(context).model(), context.folder / BUNDLE
-    save_bundle(model, folder, context.run.recipe.export, typical_audio(SceneStore(_typical_scenes(context))))
+    manifest = save_bundle(
+        model, folder, context.run.recipe.export, typical_audio(SceneStore(_typical_scenes(context)))
+    )
+    manifest.model_copy(update={"sleep": _sleep(context.run)}).write(folder)
     return exported_sizes(model, folder)
 
 
@@ -162,7 +171,7 @@ EXPORT = Stage(
     "export",
     needs=("scenes", *NAMES),
     reads=lambda context: [*WEIGHTS, *(f"scenes/{file.name}" for file in _typical_scenes(context))],
-    settings=lambda run: run.recipe.export,
+    settings=lambda run: [run.recipe.export, _sleep(run)],
     work=_export,
     describe=describe_export,
 )
