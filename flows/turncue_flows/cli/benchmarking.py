@@ -1,15 +1,17 @@
 """`turncue bench`."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from turncue.bundle import resolve
+from turncue.core.errors import TurncueError
 from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
 from turncue_flows.cli import tables
-from turncue_flows.cli.options import JsonOption, ModelOption, WorkdirOption
+from turncue_flows.cli.options import JsonOption, ModelOption, UserChannelOption, WorkdirOption
 from turncue_flows.storage.workdir import Workdir
 
 app = typer.Typer()
@@ -19,16 +21,22 @@ app = typer.Typer()
 def bench(
     model: ModelOption = None,
     seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,
+    audio: Annotated[
+        list[Path] | None, typer.Option(metavar="PATH", help="Your own whole calls: files, folders or Parquet.")
+    ] = None,
+    user_channel: UserChannelOption = None,
     load: Annotated[bool, typer.Option("--load", help="Instead, find how many live calls a server holds.")] = False,
     url: Annotated[str | None, typer.Option(help="Load-test this ws://HOST:PORT/v1/stream, not a new server.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Measure CPU cost beside Silero with Smart Turn, on the same audio."""
+    """Measure CPU cost beside Silero with Smart Turn, on whole calls and on dense speech."""
     require_extra("train", "turncue bench")
-    from turncue.evaluation.speed import measure
+    from turncue.evaluation.speed import first_calls, measure
 
     folder = Workdir.choose(workdir)
+    if audio and (load or url):
+        raise TurncueError("--audio is for the CPU cost; a load test plays its own audio")
     if load or url:
         require_extra("serve", "a load test")
         from turncue_flows.serving.loadtest.runner import load_test_own, load_test_url
@@ -36,5 +44,5 @@ def bench(
         results = load_test_url(url) if url else load_test_own(str(resolve(model)), folder)
         print(json.dumps(results) if as_json else tables.load_text(results))
         return
-    measures = measure(Detector.load(model), seconds)
+    measures = measure(Detector.load(model), seconds, first_calls(audio, seconds, user_channel) if audio else [])
     print(json.dumps(measures) if as_json else tables.speed_text(measures))

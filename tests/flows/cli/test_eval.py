@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import soundfile
 
 from support.commands import json_lines, turncue
 from turncue.audio.effects import at_level, coloured_noise
@@ -34,9 +35,11 @@ def test_turns_are_sliced_by_how_noisy_they_are(sample_rows, tmp_path):
 
 
 @pytest.mark.slow
-def test_bench_gives_ratios():
-    (measures,) = json_lines(turncue("bench", "--seconds", 20, "--json"))
-    assert len(measures) == 4
+@pytest.mark.parametrize("own_calls", [False, True])
+def test_bench_gives_ratios(own_calls, two_turns, tmp_path):
+    soundfile.write(tmp_path / "call.wav", two_turns, 16000)
+    (measures,) = json_lines(turncue("bench", "--seconds", 10, "--json", *(["--audio", tmp_path] if own_calls else [])))
+    assert [name.split(":")[0] for name in measures][:6] == 3 * ["Whole calls"] + 3 * ["Dense speech"]
     assert all(
         measure["ratio"] == pytest.approx(measure["turncue_ms"] / measure["baseline_ms"])
         for measure in measures.values()

@@ -37,7 +37,7 @@ def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) 
     tally = Counter() if tally is None else tally
     for audio, records in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         name = _name_of(audio, batch.folder)
-        if isinstance(recording := _decoded(audio, name), str):
+        if isinstance(recording := decoded(audio, name), str):
             yield from (BadRow(record.origin, recording) for record in records)
             continue
         if recording.flaws:
@@ -51,7 +51,7 @@ def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) 
                 yield BadRow(record.origin, describe(error))
 
 
-def _decoded(audio: Path | bytes | str, name: str | None) -> Recording | str:
+def decoded(audio: Path | bytes | str, name: str | None) -> Recording | str:
     """The recording, or the reason why there is none."""
     try:
         return audio if isinstance(audio, str) else Recording(audio)
