@@ -69,7 +69,7 @@ def test_a_wav_file_on_a_pipe_is_not_taken_for_samples(call):
 
 
 def test_the_eot_bench_adapter_is_causal_and_scores_every_span_to_its_end(two_turns):
-    spans = [{"start": 0.5, "end": 0.55}, {"start": 1, "end": 1.25}, {"start": 4, "end": 4.3}]
+    spans = [{"start": 0.5, "end": 0.55}, {"start": 1, "end": 1.25}, {"start": 3, "end": 3.3}]
 
     def predicted(audio):
         row = {"id": "a", "audio": audio, "silence_spans": spans}
@@ -81,6 +81,6 @@ def test_the_eot_bench_adapter_is_causal_and_scores_every_span_to_its_end(two_tu
         *((1, silence_s, "hold") for silence_s in (0, 0.1, 0.2, 0.25)),
         *((2, silence_s, "eot") for silence_s in (0, 0.1, 0.2, 0.3)),
     ]
-    until_then = to_int16(two_turns)[: round(16000 * 4.3)] / np.float32(32768)
+    until_then = to_int16(two_turns)[: round(16000 * 3.3)] / np.float32(32768)
     assert predicted({"array": until_then, "sampling_rate": 16000}) == rows
     assert len({row["p_eot"] for row in rows}) > 4
