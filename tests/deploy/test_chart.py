@@ -38,7 +38,7 @@ def kubectl(outside_data, tmp_path_factory):
     subprocess.run([program("openssl"), "genrsa", "-out", folder / "key"], check=True, capture_output=True)
     url = f"http://127.0.0.1:{store}"
     etcd = [program("etcd"), f"--listen-client-urls={url}", f"--advertise-client-urls={url}"]
-    etcd += [f"--listen-baseline-urls=http://127.0.0.1:{peers}"]
+    etcd += [f"--listen-peer-urls=http://127.0.0.1:{peers}"]
     api = [program("kube-apiserver"), f"--etcd-servers={url}", "--bind-address=127.0.0.1", f"--secure-port={port}"]
     api += ["--cert-dir=.", "--token-auth-file=users.csv", "--service-account-issuer=https://kubernetes.default.svc"]
     api += ["--service-account-key-file=key", "--service-account-signing-key-file=key", "--advertise-address=10.0.0.1"]

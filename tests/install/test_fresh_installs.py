@@ -82,6 +82,7 @@ def test_the_base_package_passes_its_tests_with_every_release_that_it_allows(fre
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     oldest = [re.sub(r">=([\d.]+).*", r"==\1", requirement) for requirement in needed]
     for_the_tests = ["pytest", "hypothesis", "matplotlib", "praatio", "psutil", "pyarrow", "scipy", "soundfile"]
+    for_the_tests += ["onnx", "pyyaml"]
     fresh.run(
         "pip",
         "install",
@@ -91,7 +92,7 @@ def test_the_base_package_passes_its_tests_with_every_release_that_it_allows(fre
         *(oldest if releases == "oldest" else []),
     )
     print(fresh.run("pip", "freeze").stdout)
-    done = fresh.run("pytest", "-q", "tests/audio", "tests/streaming", cwd=ROOT)
+    done = fresh.run("pytest", "-q", "tests/audio", "tests/streaming", "tests/flows/cli/test_detect.py", cwd=ROOT)
     print(summary := done.stdout.splitlines()[-1])
     assert int(re.search(r"(\d+) passed", summary)[1]) > 100
 

@@ -50,6 +50,7 @@ def test_every_eagerness_sees_the_same_probabilities(detector, two_turns):
 
 
 def test_torch_sleeps_and_wakes_as_onnx_runtime_does(detector, two_turns):
+    pytest.importorskip("torch")
     call = np.concatenate([silence(1), two_turns])
     in_onnx, in_torch = (of_type(hear(one, [call]), "turn_end") for one in (detector, Detector.load(device="cpu")))
     assert len(in_onnx) == 2

@@ -47,7 +47,7 @@ class Machine:
         self._init = psutil.Process(self._holder.pid).children()[0]
         self.prefix = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid", f"--wdns={disk}"]
         link = f"to{self._init.pid}"
-        _shell(f"ip link add name {link} type veth baseline name eth0 netns {self._init.pid}")
+        _shell(f"ip link add name {link} type veth peer name eth0 netns {self._init.pid}")
         _shell(f"ip link set {link} master switch up")
         up = f"ip link set lo up; ip address add {self.address}/24 dev eth0; ip link set eth0 up"
         _shell(f"{up}; ip route add default via {HERE}", self.prefix)
