@@ -16,7 +16,7 @@ from turncue.core.runtime import fork_safe_lock
 from turncue.hithink.config import CHUNK_STEPS, DetectionConfig
 from turncue.hithink.networks import load_network
 from turncue.hithink.samples import LEAD_S
-from turncue.streaming.detector import Detector, loudness
+from turncue.streaming.detector import Detector
 from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.stream import Stream
 
@@ -44,13 +44,12 @@ class TranscribingDetector(Detector):
         self._turns: WeakKeyDictionary[Stream, _OpenTurn] = WeakKeyDictionary()
         self._network_lock = fork_safe_lock()
 
-    def _step(self, streams: Sequence[Stream]) -> list[FrameProbabilities]:
-        audio = self._next_audio(streams)
-        activity = [FrameProbabilities(*answers).p_speech for answers in self._hear(streams, audio, overlap=False)]
+    def _hear(self, streams: Sequence[Stream], audio: np.ndarray, overlap: bool = True) -> list[list[float]]:
+        activity = [FrameProbabilities(*answers).p_speech for answers in super()._hear(streams, audio, overlap=False)]
         with self._network_lock:
             labelled = [self._label_step(*each) for each in zip(streams, audio, strict=True)]
-        steps = zip(labelled, activity, loudness(audio).tolist(), strict=True)
-        return [frame._replace(p_speech=p_speech, loudness=level) for frame, p_speech, level in steps]
+        steps = zip(labelled, activity, strict=True)
+        return [list(frame._replace(p_speech=p_speech)[:-1]) for frame, p_speech in steps]  # all but the loudness
 
     def _label_step(self, stream: Stream, step: Samples) -> FrameProbabilities:
         turn = self._turns.get(stream) or _OpenTurn()

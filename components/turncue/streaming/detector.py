@@ -3,17 +3,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
-from itertools import chain
 from operator import attrgetter
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.pcm import Chunk, Encoding
-from turncue.audio.resample import StepResampler
 from turncue.bundle import DetectorManifest, Ref, read_as, resolve
 from turncue.bundle.policy import Eagerness, Policy
-from turncue.core.clock import SAMPLE_RATE, STEP_SAMPLES
+from turncue.core.clock import SAMPLE_RATE
 from turncue.core.device import DeviceName
 from turncue.core.errors import ModelFailure, TurncueError
 from turncue.core.runtime import fork_safe_lock
@@ -21,6 +19,7 @@ from turncue.core.states import QUESTIONS, State, probe
 from turncue.streaming.engine import Engine
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.lanes import Lanes
+from turncue.streaming.sleep import loudness
 from turncue.streaming.stream import Stream, check_options
 
 # Each probability answers one question. Asked whether to leave Silence, the model is a voice activity detector.
@@ -32,7 +31,6 @@ _ANSWERS = {
     "p_backchannel": (State.LISTEN, State.BACKCHANNEL),
     "p_not_addressed": (State.SUBMIT, State.REJECT_UNADDRESSED),
 }
-_SILENT = 1e-10
 _P_END, _P_BACKCHANNEL = map(FrameProbabilities._fields.index, ("p_end", "p_backchannel"))
 
 
@@ -95,18 +93,17 @@ class Detector:
 
     def _advance(self, streams: Sequence[Stream], max_steps: float) -> list[list[Event | Frame]]:
         events: dict[Stream, list[Event | Frame]] = {stream: [] for stream in streams}
-        waiting = sorted(filter(attrgetter("is_open"), streams), key=attrgetter("slot"))
-        while max_steps > 0 and (waiting := [stream for stream in waiting if stream.waiting_steps]):
-            # No step can run early if its probes, or whether it runs at all, depend on the last one's answers.
-            if len(waiting) == 1 and max_steps == np.inf and not waiting[0].playback and not waiting[0].gate:
-                lanes = Lanes.plan(waiting[0].waiting_steps, self._reach_steps, self.engine.batch_size)
-                if len(lanes.starts) > 1:
-                    probabilities = map(FrameProbabilities._make, self._run_lanes(waiting[0], lanes).tolist())
-                    events[waiting[0]] += chain.from_iterable(map(waiting[0].decide, probabilities))
-                    break
-            max_steps -= 1
-            for stream, step in zip(waiting, self._step(waiting), strict=True):
-                events[stream] += stream.decide(step)
+        last_step = {stream: stream.steps + max_steps for stream in streams}
+        awake = sorted(filter(attrgetter("is_open"), streams), key=attrgetter("slot"))
+        while awake:
+            if len(awake) == 1 and max_steps == np.inf and awake[0].can_run_ahead:
+                events[awake[0]] += self._run_ahead(awake[0])
+            for stream in awake:
+                events[stream] += stream.doze(last_step[stream])
+            if awake := [stream for stream in awake if stream.unheard]:
+                audio = np.array([stream.unheard.popleft() for stream in awake])
+                for stream, answers in zip(awake, self._hear(awake, audio), strict=True):
+                    events[stream] += stream.heard(answers)
         return list(events.values())
 
     def take_slot(self) -> tuple[int, Callable[[], None]]:
@@ -133,29 +130,8 @@ class Detector:
     def open_streams(self) -> int:
         return self.engine.slots.in_use - len(self._released)
 
-    def _step(self, streams: Sequence[Stream]) -> list[FrameProbabilities]:
-        audio, steps, awake = self._next_audio(streams), {}, []
-        for row, (stream, level) in enumerate(zip(streams, levels := loudness(audio).tolist(), strict=True)):
-            if stream.gate and not stream.gate.passes(level, stream.machine.in_turn):
-                steps[row] = stream.gate.slept(audio[row], level)
-            else:
-                awake.append(row)
-        if awake:
-            self._catch_up(listening := [streams[row] for row in awake])
-            for row, stream, answers in zip(awake, listening, self._hear(listening, audio[awake]), strict=True):
-                steps[row] = FrameProbabilities._make([*answers, levels[row]])
-                if stream.gate:
-                    stream.gate.heard(steps[row])
-        return [steps[row] for row in range(len(streams))]
-
-    def _catch_up(self, streams: Sequence[Stream]) -> None:
-        """Those that have just woken hear the last steps that they slept through, oldest first."""
-        missed = {stream: stream.gate.missed for stream in streams if stream.gate}
-        while missed := {stream: steps for stream, steps in missed.items() if steps}:
-            self._hear(list(missed), np.array([steps.popleft() for steps in missed.values()]))
-
     def _hear(self, streams: Sequence[Stream], audio: np.ndarray, overlap: bool = True) -> list[list[float]]:
-        """Without `overlap`, the network is never told that the agent is speaking."""
+        """Each stream's six probabilities. Without `overlap`, the network is never told that the agent speaks."""
         slots, in_overlap = np.array([(stream.slot, overlap and stream.in_overlap) for stream in streams]).T
         answers = []
         for first in range(0, len(streams), self.engine.batch_size):
@@ -163,14 +139,11 @@ class Detector:
             answers += self._run(slots[batch], audio[batch], self._probes[in_overlap[batch]]).tolist()
         return answers
 
-    def _next_audio(self, streams: Sequence[Stream]) -> np.ndarray:
-        by_rate: dict[StepResampler, list[int]] = {}
-        for row, stream in enumerate(streams):
-            by_rate.setdefault(stream.resampler, []).append(row)
-        audio = np.empty((len(streams), STEP_SAMPLES), np.float32)
-        for resampler, rows in by_rate.items():
-            audio[rows] = resampler(np.array([streams[row].take(1) for row in rows]))
-        return audio
+    def _run_ahead(self, stream: Stream) -> list[Event | Frame]:
+        """A backlog that is long enough to gain from lanes."""
+        lanes = Lanes.plan(stream.waiting_steps, self._reach_steps, self.engine.batch_size)
+        steps = self._run_lanes(stream, lanes).tolist() if len(lanes.starts) > 1 else []
+        return [output for step in steps for output in stream.decide(FrameProbabilities._make(step))]
 
     def _run_lanes(self, stream: Stream, lanes: Lanes) -> np.ndarray:
         """The probabilities of every step that one stream has waiting."""
@@ -185,11 +158,12 @@ class Detector:
             with self._lock:
                 state.positions[slots] = state.positions[stream.slot] + starts
                 state.copy(stream.slot, slots[0])
-            probabilities = np.empty((len(steps), len(FrameProbabilities._fields)), np.float32)
+            probabilities = np.empty((len(steps), len(FrameProbabilities._fields)))
             # Where lanes overlap, the one that is still warming up comes first and is overwritten.
             for step in range(lanes.length):
                 audio = resampler(steps[starts + step])
-                probabilities[starts + step] = np.column_stack([self._run(slots, audio, probes), loudness(audio)])
+                levels = list(map(loudness, audio))
+                probabilities[starts + step] = np.column_stack([self._run(slots, audio, probes), levels])
             with self._lock:
                 state.copy(slots[-1], stream.slot)
         return probabilities
@@ -206,12 +180,6 @@ class Detector:
         probabilities = answers.take(self._answers, axis=1)
         probabilities[:, _P_END] += probabilities[:, _P_BACKCHANNEL]
         return probabilities
-
-
-def loudness(audio: np.ndarray) -> np.ndarray:
-    """Of each row, in dBFS, without the mean, which a DC offset would raise."""
-    power = np.vecdot(audio, audio) / STEP_SAMPLES - np.square(np.add.reduce(audio, 1) / STEP_SAMPLES)
-    return 10 * np.log10(np.maximum(power, _SILENT))
 
 
 _LOADING = fork_safe_lock()

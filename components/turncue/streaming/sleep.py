@@ -3,11 +3,21 @@
 import math
 from collections import deque
 
+import numpy as np
+
 from turncue.bundle.policy import SleepConfig
-from turncue.core.clock import STEP_S, Samples
+from turncue.core.clock import STEP_S, STEP_SAMPLES, Samples
 from turncue.streaming.events import FrameProbabilities
 
 _SPEECH = 0.5
+_SILENT = 1e-10
+_MEAN = np.full(STEP_SAMPLES, 1 / STEP_SAMPLES, np.float32)  # a product is quicker than `mean`
+
+
+def loudness(step: Samples) -> float:
+    """In dBFS, without the mean, which a DC offset would raise."""
+    power = float(step.dot(step)) / STEP_SAMPLES - float(step.dot(_MEAN)) ** 2
+    return 10 * math.log10(max(power, _SILENT))
 
 
 class SleepGate:
@@ -35,5 +45,5 @@ class SleepGate:
 
     def slept(self, audio: Samples, level_db: float) -> FrameProbabilities:
         """No speech, and otherwise what the network last said."""
-        self.missed.append(audio.copy())  # a view would keep its whole batch alive
+        self.missed.append(audio)
         return FrameProbabilities._make((*self._held, level_db))

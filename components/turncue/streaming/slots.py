@@ -58,8 +58,21 @@ class Slots:
 
     def write(self, slots: np.ndarray, new: Mapping[str, Any]) -> None:
         """Take in what a step returned."""
+        if len(slots) == 1:
+            return self._write_one(int(slots[0]), new)
         write_state(self.arrays, self._specs, slots, self.positions[slots], new, np.arange)
         self.positions[slots] += 1
+
+    def _write_one(self, slot: int, new: Mapping[str, Any]) -> None:
+        """With slices, which cost a fraction of what index arrays do."""
+        position = int(self.positions[slot])
+        for name, shape, entries in self._specs:
+            if entries:
+                first = position * entries % shape[1]
+                self.arrays[name][slot, :, first : first + entries] = new[name][0]
+            else:
+                self.arrays[name][slot] = new[name][0]
+        self.positions[slot] = position + 1
 
     def _move(self) -> None:
         """To new arrays with room for one more. On a CPU, their slots take no memory until they are used."""

@@ -2,6 +2,8 @@
 
 import math
 import weakref
+from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, get_args
 
 import numpy as np
@@ -14,7 +16,7 @@ from turncue.core.errors import TurncueError
 from turncue.streaming.controls import StreamControls
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.sleep import SleepGate
+from turncue.streaming.sleep import SleepGate, loudness
 
 if TYPE_CHECKING:
     from turncue.streaming.detector import Detector
@@ -36,8 +38,8 @@ class Stream(StreamControls):
     """Made by `Detector.stream`. Set `playback` while the agent speaks; it applies from the step under way."""
 
     __slots__ = (
-        *("detector", "resampler", "machine", "gate", "slot", "_encoding", "_offset", "_frames"),
-        *("_pending", "_partial_sample", "_steps", "_samples", "_release"),
+        *("detector", "resampler", "machine", "slot", "steps", "unheard", "_gate", "_encoding", "_offset", "_frames"),
+        *("_pending", "_partial_sample", "_samples", "_level_db", "_release"),
     )
 
     def __init__(
@@ -53,10 +55,13 @@ class Stream(StreamControls):
         super().__init__(sample_rate, eagerness)
         self.detector, self._encoding, self._offset, self._frames = detector, encoding, offset, frames
         self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(eagerness))
-        self.gate = SleepGate(sleep) if (sleep := detector.manifest.sleep) else None
+        self._gate = SleepGate(sleep) if (sleep := detector.manifest.sleep) else None
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
-        self._steps = self._samples = 0
+        self._samples = 0
+        self.steps = 0  # decided so far
+        self.unheard = deque[Samples]()  # what the network must hear before the next step can be decided
+        self._level_db = 0.0  # of that step
         self.slot, release = detector.take_slot()
         # A stream that is dropped without `close` still gives its slot back.
         self._release = weakref.finalize(self, release)
@@ -114,12 +119,42 @@ class Stream(StreamControls):
     @property
     def waiting_steps(self) -> int:
         """How many whole steps have been fed and not yet run."""
-        return self._samples // self.resampler.step_samples - self._steps
+        return self._samples // self.resampler.step_samples - self.steps
 
     @property
     def in_overlap(self) -> bool:
         """The playback state to probe the next step with."""
         return self.machine.in_overlap(self._playback)
+
+    @property
+    def can_run_ahead(self) -> bool:
+        """No step can run early if its probes, or whether it runs at all, depend on the last one's answers."""
+        return not (self._playback or self._gate or self.unheard)
+
+    def doze(self, last_step: float = math.inf) -> list[Event | Frame]:
+        """Decide the waiting steps that need no network. The first that needs it is left in `unheard`."""
+        outputs: list[Event | Frame] = []
+        gate = self._gate
+        while not self.unheard and self.waiting_steps and self.steps < last_step:
+            audio = self.resampler(self.take(1)[None])[0]
+            self._level_db = loudness(audio)
+            if gate is None:
+                self.unheard.append(audio)
+            elif gate.passes(self._level_db, self.machine.in_turn):
+                self.unheard += (*gate.missed, audio)
+                gate.missed.clear()
+            else:
+                outputs += self.decide(gate.slept(audio, self._level_db))
+        return outputs
+
+    def heard(self, answers: Sequence[float]) -> list[Event | Frame]:
+        """Take the network's answers to what it last took from `unheard`. Steps that it caught up on decide nothing."""
+        if self.unheard:
+            return []
+        probabilities = FrameProbabilities._make((*answers, self._level_db))
+        if self._gate:
+            self._gate.heard(probabilities)
+        return self.decide(probabilities)
 
     def take(self, steps: int) -> Samples:
         """The next steps' samples, after the history that the resampler needs. Each step must then be decided."""
@@ -132,7 +167,7 @@ class Stream(StreamControls):
         return np.frombuffer(heard, np.float32, (history + size) // _SAMPLE_BYTES)
 
     def decide(self, probabilities: FrameProbabilities) -> list[Event | Frame]:
-        self._steps += 1
-        time = round(self._offset + self._steps * STEP_S, 6)
+        self.steps += 1
+        time = round(self._offset + self.steps * STEP_S, 6)
         events = self.machine.step(time, probabilities, self._playback)
         return [Frame(time, self.machine.state.name.lower(), probabilities), *events] if self._frames else [*events]

@@ -25,8 +25,10 @@ class Step(NamedTuple):
     eagerness: Eagerness
 
     def feed_to(self, stream: Stream) -> None:
-        stream.playback, stream.eagerness = self.playback, self.eagerness
-        stream.feed(self.samples)
+        stream.playback = self.playback
+        if stream.eagerness != self.eagerness:
+            stream.eagerness = self.eagerness
+        stream.keep(self.samples, b"")  # they were checked when they came
 
 
 class ReplayBuffer:
@@ -34,7 +36,7 @@ class ReplayBuffer:
 
     def __init__(self, sample_rate: int, offset: float) -> None:
         self.decided = 0  # steps, like `fed`
-        self.rest: Samples = np.zeros(0, np.float32)  # of a step that is not whole yet
+        self._rest = b""
         self._step_samples, self._offset = resampler_for(sample_rate).step_samples, offset
         self._steps: deque[Step] = deque()
         self._first = 0
@@ -47,11 +49,17 @@ class ReplayBuffer:
     def time_of(self, step: int) -> float:
         return round(self._offset + step * STEP_S, 6)
 
+    @property
+    def rest(self) -> Samples:
+        """Of a step that is not whole yet."""
+        return np.frombuffer(self._rest, np.float32)
+
     def add(self, samples: Samples, playback: bool, eagerness: Eagerness) -> None:
-        samples = np.concatenate([self.rest, samples])
-        whole = len(samples) - len(samples) % self._step_samples
-        self.rest = samples[whole:].copy()
-        self._steps.extend(Step(step, playback, eagerness) for step in samples[:whole].reshape(-1, self._step_samples))
+        data, size = self._rest + samples.tobytes(), self._step_samples * samples.itemsize
+        whole = len(data) - len(data) % size
+        self._rest = data[whole:]
+        for start in range(0, whole, size):
+            self._steps.append(Step(np.frombuffer(data, np.float32, self._step_samples, start), playback, eagerness))
 
     def steps(self, start: int, stop: int) -> list[Step]:
         return list(islice(self._steps, start - self._first, stop - self._first))

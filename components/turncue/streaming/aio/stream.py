@@ -18,6 +18,7 @@ from turncue.bundle.policy import Eagerness
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Busy, Server
+from turncue.streaming.aio.local import LocalSession
 from turncue.streaming.aio.replay import Outputs, ReplayBuffer, Step
 from turncue.streaming.controls import StreamControls
 from turncue.streaming.detector import Detector, bundled_detector
@@ -40,7 +41,7 @@ class AsyncStream(StreamControls):
 
     __slots__ = (
         *("_source", "_encoding", "_frames", "_patience_s", "_fall_back", "_capture"),
-        *("_buffer", "_partial_sample", "_awaited", "_outputs", "_changed", "_is_closed", "_running"),
+        *("_buffer", "_partial_sample", "_awaited", "_outputs", "_changed", "_is_closed", "_running", "_idle_session"),
     )
 
     def __init__(
@@ -64,6 +65,7 @@ class AsyncStream(StreamControls):
         self._awaited, self._outputs = 0, deque[Event | Frame]()
         self._changed, self._is_closed = asyncio.Event(), False
         self._running: asyncio.Task[None] | None = None
+        self._idle_session: LocalSession | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -84,13 +86,14 @@ class AsyncStream(StreamControls):
         samples, self._partial_sample = decode_chunk(chunk, self._encoding, self._partial_sample)
         fed = self._buffer.fed
         self._buffer.add(samples, self.playback, self.eagerness)
-        if self._buffer.fed > fed:
+        if self._buffer.fed > fed and not self._slept_through_newest():
             self._tell()
 
     async def push(self, chunk: Chunk) -> Outputs:
         self.feed(chunk)
         self._awaited = self._buffer.fed
-        self._tell()
+        if self._buffer.decided < self._awaited:
+            self._tell()
         while self._buffer.decided < self._awaited and await self._news():
             pass
         return self._taken()
@@ -104,7 +107,7 @@ class AsyncStream(StreamControls):
         return self._taken()
 
     def abandon(self) -> None:
-        self._is_closed = True
+        self._is_closed, self._idle_session = True, None
         if self._running:
             self._running.cancel()
 
@@ -161,23 +164,25 @@ class AsyncStream(StreamControls):
         )
 
     async def _run_locally(self, detector: Detector) -> None:
-        sent, options = self._begin_session()
-        # If this is cancelled, a step may still be running, so the stream is left for the collector to release.
-        stream = detector.stream(**options)
-
-        def run(steps: list[Step]) -> Outputs:
-            outputs: Outputs = []
-            for step in steps:
-                step.feed_to(stream)
-                outputs += detector.advance([stream])[0]
-            return outputs
-
-        while sent < self._buffer.fed or not self._is_closed:
-            if steps := self._buffer.steps(sent, sent + _MARK_EVERY_STEPS):
-                self._heard(await asyncio.to_thread(run, steps), sent := sent + len(steps))
+        session = LocalSession(detector, *self._begin_session())
+        while session.decided < self._buffer.fed or not self._is_closed:
+            if session.decided < self._buffer.fed:
+                self._idle_session, steps = None, self._buffer.steps(session.fed, session.fed + _MARK_EVERY_STEPS)
+                self._heard(await asyncio.to_thread(session.run, steps), session.decided)
             else:
+                self._idle_session = session
                 await self._changed.wait()
-        self._heard(run([self._last_step()]) + stream.close(), sent)
+        self._idle_session = None
+        self._heard(session.close(self._last_step()), session.decided)
+
+    def _slept_through_newest(self) -> bool:
+        """Waking a task and a thread would cost far more than a step that needs no network."""
+        session = self._idle_session
+        if session is None or not session.decided == session.fed == self._buffer.fed - 1:
+            return False
+        outputs = session.doze(*self._buffer.steps(session.fed, session.fed + 1))
+        self._outputs.extend(self._buffer.merge(outputs, session.decided))
+        return session.decided == session.fed and not outputs
 
     async def _run_remotely(self, server: Server) -> None:
         delay_s, away_since = _FIRST_RETRY_S, time.monotonic()
