@@ -5,7 +5,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config, WhisperConfig
 
-from turncue.audio.pcm import to_int16
+from turncue.bundle.policy import SleepConfig
 from turncue.corpus.pools import Surroundings
 from turncue.training.objective import collate
 from turncue.turnfsm import setups
@@ -13,7 +13,8 @@ from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig
 from turncue.turnfsm.data.features import encode
 from turncue.turnfsm.data.scene_config import SceneConfig
 from turncue.turnfsm.data.scenes import compose
-from turncue.turnfsm.data.store import SceneStore, write_scenes
+from turncue.turnfsm.data.store import Scene, SceneStore, write_scenes
+from turncue.turnfsm.data.waking import through_the_gate
 from turncue.turnfsm.model import pretrained
 from turncue.turnfsm.model.config import ModelConfig
 from turncue.turnfsm.model.encoder import StreamingEncoder
@@ -31,8 +32,11 @@ def lineage(tiny_models):
 @pytest.fixture(scope="module")
 def stores(lineage, sample_rows, tmp_path_factory):
     scenes, features = tmp_path_factory.mktemp("scenes"), tmp_path_factory.mktemp("features")
-    made = compose(sample_rows[:30], Surroundings([], []), SceneConfig(playback_share=0.5), np.random.default_rng(0))
-    write_scenes(((to_int16(audio).reshape(-1, 1280), turns) for audio, turns in made), scenes / "train-0.arrow")
+    rng = np.random.default_rng(0)
+    made = list(compose(sample_rows[:30], Surroundings([], []), SceneConfig(playback_share=0.5), rng))
+    write_scenes(
+        (through_the_gate(Scene.whole(*scene), SleepConfig(), rng) for scene in made), scenes / "train-0.arrow"
+    )
     write_scenes(encode(SceneStore.of(scenes, "train"), lineage.encoder()), features / "train-0.arrow")
     return scenes, features
 

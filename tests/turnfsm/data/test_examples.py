@@ -6,7 +6,6 @@ import torch
 
 from support.tiny import turnfsm
 from turncue.audio.effects import rms
-from turncue.audio.pcm import to_int16
 from turncue.audio.spans import levels_db, within
 from turncue.core.states import QUESTIONS, State, probe, successors
 from turncue.corpus.labelling.rows import LabelConfig
@@ -21,7 +20,7 @@ from turncue.turnfsm.data.features import encode
 from turncue.turnfsm.data.pauses import with_hesitations, word_gaps
 from turncue.turnfsm.data.scene_config import SceneConfig
 from turncue.turnfsm.data.scenes import compose
-from turncue.turnfsm.data.store import SceneStore, write_scenes
+from turncue.turnfsm.data.store import Scene, SceneStore, write_scenes
 from turncue.turnfsm.data.targets import targets_for
 from turncue.turnfsm.data.timeline import Turn
 
@@ -106,10 +105,10 @@ def test_spans_follow_the_audio_through_speed_changes_and_stretched_pauses(sampl
 
 @pytest.mark.parametrize("kind", ["whisper", "conformer"])
 def test_cached_features_of_a_long_scene_are_those_of_one_pass(kind, two_turns, tmp_path):
-    model, audio = turnfsm(kind), to_int16(np.resize(two_turns, (500, 1280)))
-    write_scenes([(audio, [])], tmp_path / "scenes.arrow")
-    ((cached, _),) = encode(SceneStore([tmp_path / "scenes.arrow"]), model.encoder)
-    whole = model.encoder(model.log_mel(torch.from_numpy(audio.reshape(1, -1)) / 32768)).detach()
+    model, scene = turnfsm(kind), Scene.whole(np.resize(two_turns, 500 * 1280), [])
+    write_scenes([scene], tmp_path / "scenes.arrow")
+    ((cached, _, _),) = encode(SceneStore([tmp_path / "scenes.arrow"]), model.encoder)
+    whole = model.encoder(model.log_mel(torch.from_numpy(scene.array.reshape(1, -1)) / 32768)).detach()
     np.testing.assert_allclose(cached, whole.reshape(500, -1), atol=3e-3)
 
 

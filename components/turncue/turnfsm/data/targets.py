@@ -61,6 +61,11 @@ class Targets:
             self.answers[where, asked, state] = np.broadcast_to(share, where.shape)[where]
         self.sampling_rate[where, asked], self.weight[where, asked] = rate, np.broadcast_to(weight, where.shape)[where]
 
+    def as_heard(self, step_weights: np.ndarray) -> "Targets":
+        """Without the steps that the network sleeps through."""
+        heard = step_weights > 0
+        return Targets(self.answers[heard], self.sampling_rate[heard], (self.weight * step_weights[:, None])[heard])
+
     def draw(self, rng: Generator) -> tuple[np.ndarray, ...]:
         """The steps and probes to ask this time. Neighbouring steps are much alike, so a sample is enough."""
         return np.nonzero(rng.random(self.sampling_rate.shape) < self.sampling_rate)

@@ -25,10 +25,12 @@ class Transcripts(Examples):
         self._clips: list[tuple[int, slice]] = []
         self._texts: list[str] = []
         for scene in range(len(features)):
+            heard = np.flatnonzero(features.step_weights(scene))
             for turn in features.turns(scene):
-                steps = slice(int(turn.start / STEP_S), int(turn.end / STEP_S) + _STEPS_AFTER_SPEECH)
+                edges = [int(turn.start / STEP_S), int(turn.end / STEP_S) + _STEPS_AFTER_SPEECH]
+                steps = slice(*heard.searchsorted(edges).tolist())
                 wanted = not languages or (turn.language or "").split("-")[0] in languages
-                if turn.text and wanted and steps.stop - steps.start <= _MAX_STEPS:
+                if turn.text and wanted and 0 < steps.stop - steps.start <= _MAX_STEPS:
                     self._clips.append((scene, steps))
                     # Corpora in capitals would cost the LM several tokens a word.
                     self._texts.append(turn.text.capitalize() if turn.text.isupper() else turn.text)

@@ -37,11 +37,14 @@ class Crops(Examples):
     def make(self, index: int, rng: Generator) -> Example:
         scene, steps = self._scene_of[index], self._config.crop_steps
         audio, turns = self._scenes.array(scene), self._scenes.turns(scene)
-        audio = np.pad(audio, ((0, max(0, steps - len(audio))), (0, 0)))
-        busy = within(step_ends(len(audio)), [(start, end + 0.2) for turn in turns for start, end in turn.spans])
+        padding = (0, max(0, steps - len(audio)))
+        audio = np.pad(audio, (padding, (0, 0)))
+        step_weights = np.pad(self._scenes.step_weights(scene), padding, constant_values=1)
+        times = step_ends(len(step_weights))[step_weights > 0]
+        busy = within(times, [(start, end + 0.2) for turn in turns for start, end in turn.spans])
         starts = rng.integers(len(audio) - steps + 1, size=_CROP_TRIES)
         crop = max((slice(start, start + steps) for start in starts), key=lambda crop: busy[crop].sum())
-        targets = targets_for(turns, len(audio), self._config, self._hold_weights[scene])
+        targets = targets_for(turns, len(step_weights), self._config, self._hold_weights[scene]).as_heard(step_weights)
         example = {
             "weights": np.where(busy[crop], 1, _SILENCE_WEIGHT).repeat(FRAMES_PER_STEP),
             "answers": (targets.answers * (targets.sampling_rate * targets.weight)[..., None])[crop],

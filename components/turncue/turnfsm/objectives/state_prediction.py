@@ -42,12 +42,13 @@ class ProbedScenes(Examples):
 
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]
-        turns, length, config = self._features.turns(scene), self._features.steps[scene], self._config
-        targets = targets_for(turns, length, config, self._hold_weights[scene], config.pause_weights)
+        turns, step_weights, config = self._features.turns(scene), self._features.step_weights(scene), self._config
+        targets = targets_for(turns, len(step_weights), config, self._hold_weights[scene], config.pause_weights)
         if config.single_path:
             keep_to_path(targets, turns)
         if config.tasks != "both":
             drop_task(targets, "rejection" if config.tasks == "completeness" else "completeness")
+        targets, path = targets.as_heard(step_weights), labelled_path(turns, len(step_weights))[step_weights > 0]
         steps, probes = targets.draw(rng)
         inside = (steps >= piece.start) & (steps < piece.stop)
         steps, probes = steps[inside], probes[inside]
@@ -56,7 +57,7 @@ class ProbedScenes(Examples):
         kept = (rng.random(features.shape[1]) >= self._dropout) / (1 - self._dropout)
         return {
             "features": features * torch.from_numpy(kept).float(),
-            "path": torch.from_numpy(labelled_path(turns, length)[piece].repeat(FRAMES_PER_STEP)),  # padded as features
+            "path": torch.from_numpy(path[piece].repeat(FRAMES_PER_STEP)),  # padded as features
             "probes": torch.from_numpy(probes),
             "probe_steps": torch.from_numpy(steps - piece.start),
             "answers": torch.from_numpy(targets.answers[steps, probes] * targets.weight[steps, probes, None]),

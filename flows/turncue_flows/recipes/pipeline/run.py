@@ -11,6 +11,7 @@ from typing import Any, Generic
 from filelock import FileLock
 
 from turncue import bundle
+from turncue.bundle.policy import SleepConfig
 from turncue.core.device import Device, choose_for_cluster
 from turncue.core.errors import TurncueError
 from turncue.corpus.readers.batches import Batch
@@ -58,6 +59,12 @@ class Run(Generic[OfKind]):
     def start_weights(self) -> str | None:
         """Their digest."""
         return bundle.read_as(TurnFSMManifest, self.start_bundle).weights_digest if self.start_bundle else None
+
+    @cached_property
+    def sleep(self) -> SleepConfig | None:
+        """The recipe's, or else that of the model that it starts from."""
+        inherited = bundle.read_as(TurnFSMManifest, self.start_bundle).sleep if self.start_bundle else None
+        return getattr(self.recipe, "sleep", None) or inherited
 
     def share_bundle(self, folder: Path) -> Path:
         """A bundle, where every worker can find it."""

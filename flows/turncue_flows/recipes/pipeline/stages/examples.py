@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,15 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from turncue.audio.pcm import to_int16
-from turncue.core.clock import STEP_S, STEP_SAMPLES
+from turncue.bundle.policy import SleepConfig
+from turncue.core.clock import STEP_S
 from turncue.core.device import Device, Precision
 from turncue.corpus.pools import Surroundings, pool_of
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, arrow_schema, read_rows
 from turncue.turnfsm.data.scenes import compose
-from turncue.turnfsm.data.store import SceneStore, write_scenes
+from turncue.turnfsm.data.store import Scene, SceneStore, write_scenes
+from turncue.turnfsm.data.waking import through_the_gate
 from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages.corpus import shard_rng
@@ -62,13 +64,21 @@ def _as_talk(row: dict[str, Any]) -> tuple[str, str] | None:
 
 
 def _compose_shard(
-    shard: Path, chosen: Sequence[int] | None, overlap_s: float | None, around: Path, recipe: Recipe, path: Path
+    shard: Path,
+    chosen: Sequence[int] | None,
+    overlap_s: float | None,
+    around: Path,
+    recipe: Recipe,
+    sleep: SleepConfig | None,
+    path: Path,
 ) -> int:
     rows, others = list(read_rows(shard)), list(read_rows(around))
     rows = rows if chosen is None else [rows[index] for index in chosen]
     noises, rooms = ([row for row in others if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
-    scenes = compose(rows, Surroundings(noises, rooms), recipe.scenes, shard_rng(recipe.seed, path), overlap_s)
-    return write_scenes(((to_int16(audio).reshape(-1, STEP_SAMPLES), turns) for audio, turns in scenes), path)
+    rng = shard_rng(recipe.seed, path)
+    scenes = starmap(Scene.whole, compose(rows, Surroundings(noises, rooms), recipe.scenes, rng, overlap_s))
+    (gate_rng,) = rng.spawn(1)  # so that sleep changes nothing else in a scene
+    return write_scenes((through_the_gate(scene, sleep, gate_rng) if sleep else scene for scene in scenes), path)
 
 
 def _replayed(recipe: Recipe) -> list[Path]:
@@ -84,7 +94,7 @@ def _scenes(context: Context) -> Summary:
 
     def add(shard: Path, name: str, chosen: Sequence[int] | None = None, overlap_s: float | None = None) -> None:
         path = context.folder / f"{name}.arrow"
-        work = partial(_compose_shard, shard, chosen, overlap_s, surroundings, recipe, path)
+        work = partial(_compose_shard, shard, chosen, overlap_s, surroundings, recipe, context.run.sleep, path)
         tasks.append(Task(work, [shard, surroundings], path))
 
     for shard in trained_on:
@@ -133,6 +143,7 @@ SCENES = Stage(
     reads=[f"version/{DATASET}/*"],
     settings=lambda run: [
         run.recipe.scenes,
+        run.sleep,
         run.recipe.seed,
         {name: rule.copies for name, rule in run.recipe.data.sources.items()},
         *(shard.name for shard in _replayed(run.recipe)),

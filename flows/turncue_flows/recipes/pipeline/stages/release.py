@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from turncue.bundle import read_as, read_manifest
-from turncue.bundle.policy import SleepConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
@@ -39,11 +38,6 @@ def _typical_scenes(context: Context) -> list[Path]:
     return scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
 
 
-def _sleep(run: "Run") -> SleepConfig | None:
-    inherited = read_as(TurnFSMManifest, run.start_bundle).sleep if run.start_bundle else None
-    return run.recipe.sleep or inherited
-
-
 def _export(context: Context) -> Summary:
     from turncue.turnfsm.data.features import typical_audio
     from turncue.turnfsm.weights import save_bundle
@@ -52,7 +46,7 @@ def _export(context: Context) -> Summary:
     manifest = save_bundle(
         model, folder, context.run.recipe.export, typical_audio(SceneStore(_typical_scenes(context)))
     )
-    manifest.model_copy(update={"sleep": _sleep(context.run)}).write(folder)
+    manifest.model_copy(update={"sleep": context.run.sleep}).write(folder)
     return exported_sizes(model, folder)
 
 
@@ -171,7 +165,7 @@ EXPORT = Stage(
     "export",
     needs=("scenes", *NAMES),
     reads=lambda context: [*WEIGHTS, *(f"scenes/{file.name}" for file in _typical_scenes(context))],
-    settings=lambda run: [run.recipe.export, _sleep(run)],
+    settings=lambda run: [run.recipe.export, run.sleep],
     work=_export,
     describe=describe_export,
 )
