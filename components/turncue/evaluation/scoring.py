@@ -47,9 +47,11 @@ def labelled_rows(
         on_bad_row(Notice("data", f"{count} {what}"))
 
 
-def traces_beside_baseline(rows: Iterable[Row], detector: Detector, with_baseline: bool) -> list[Trace]:
+def traces_beside_baseline(
+    rows: Iterable[Row], detector: Detector, with_baseline: bool, threads: int = 1
+) -> list[Trace]:
     """The baseline is run only if Pipecat is installed."""
     baseline = SileroSmartTurn() if with_baseline and find_spec("pipecat") else None
-    if not (traces := list(trace(rows, {MODEL: detector}, baseline))):
+    if not (traces := list(trace(rows, {MODEL: detector}, baseline, baseline_threads=threads))):
         raise TurncueError("the data has no rows to score")
     return traces

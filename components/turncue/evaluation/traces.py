@@ -2,7 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice, pairwise
 
 import numpy as np
@@ -25,6 +27,7 @@ _CLIPS_AT_ONCE = 32
 _OVER_THE_AGENT_S = (-0.5, 2.0)
 
 Ending = tuple[float, bool]  # when a turn was ended, and whether by the model rather than by a timeout
+_BaselineAnswers = tuple[dict[float, float], list[Ending] | None]
 
 
 def fingerprint(row: Row) -> str:
@@ -129,17 +132,18 @@ def trace(
     baseline: SileroSmartTurn | None = None,
     *,
     over_the_agent: bool = False,
+    baseline_threads: int = 1,
 ) -> Iterator[Trace]:
     scorable = (row for row in rows if row.label is not Label.IMPULSE_RESPONSE)
     while batch := list(islice(scorable, _CLIPS_AT_ONCE)):
         recorded = [row.samples() for row in batch]
         clips = list(map(Clip.of, batch, recorded))
         audio = list(map(with_room_tone, clips, recorded))
+        asked = _ask_about_each(baseline, clips, audio, baseline_threads) if baseline else [({}, None) for _ in clips]
         heard = {name: _probabilities(detector, audio) for name, detector in detectors.items()}
         stops = {name: _stops(detector, clips, audio) for name, detector in detectors.items() if over_the_agent}
-        for index, (clip, samples) in enumerate(zip(clips, audio, strict=True)):
+        for index, (clip, (scores, endings)) in enumerate(zip(clips, asked, strict=True)):
             probabilities = {name: of_each_clip[index] for name, of_each_clip in heard.items()}
-            scores, endings = _ask_baseline(baseline, clip, samples) if baseline else ({}, None)
             yield Trace(clip, probabilities, scores, endings, {name: each[index] for name, each in stops.items()})
 
 
@@ -166,7 +170,15 @@ def _stops(detector: Detector, clips: Sequence[Clip], audio: Sequence[Samples]) 
     return [any(event.type == "interrupt" for event in events) for events in outputs]
 
 
-def _ask_baseline(baseline: SileroSmartTurn, clip: Clip, samples: Samples) -> tuple[dict[float, float], list[Ending]]:
+def _ask_about_each(
+    baseline: SileroSmartTurn, clips: Sequence[Clip], audio: Sequence[Samples], threads: int
+) -> list[_BaselineAnswers]:
+    """Nearly all of its time is in ONNX Runtime, which lets other threads run."""
+    with ThreadPoolExecutor(threads, thread_name_prefix="baseline") as pool:
+        return list(pool.map(partial(_ask_baseline, baseline), clips, audio))
+
+
+def _ask_baseline(baseline: SileroSmartTurn, clip: Clip, samples: Samples) -> _BaselineAnswers:
     pauses = [start for start, resume in clip.holds if resume - start >= SCORE_POINT_S - 1e-9]
     if clip.spans:
         pauses.append(clip.end)

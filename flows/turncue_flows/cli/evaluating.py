@@ -52,6 +52,7 @@ def evaluate(
     from turncue.evaluation.reports.verdict import verdicts
     from turncue.evaluation.scenarios import case_folders
     from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_baseline
+    from turncue_flows.compute.cluster import cores
     from turncue_flows.storage.mirror import Mirror
 
     mirror, detector = Mirror(Workdir.choose(workdir).root, None), Detector.load(model)
@@ -65,7 +66,7 @@ def evaluate(
         return
     with console.progress("eval") as advance:
         rows = labelled_rows(paths, config, split, console.notice, lambda done, total: advance(done, total, "batches"))
-        traces = traces_beside_baseline(rows, detector, smart_turn)
+        traces = traces_beside_baseline(rows, detector, smart_turn, cores())
     report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
     _print(report, eagerness, "\n".join([tables.report_text(report), "", *verdicts(report)]), as_json)
     if page:

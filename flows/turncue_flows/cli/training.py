@@ -1,5 +1,7 @@
 """Commands that make a model, or data for one."""
 
+import atexit
+import gc
 import json
 import sys
 from collections import Counter
@@ -15,6 +17,8 @@ from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, SetOption, SplitOption, WorkdirOption
 from turncue_flows.core import console
 from turncue_flows.storage.workdir import Workdir
+
+_OBJECTS_PER_COLLECTION = 50_000
 
 app = typer.Typer()
 
@@ -36,6 +40,9 @@ def run(
     Exits with 1 if the model fails its gate, or is turned down.
     """
     require_extra("train", "turncue run")
+    # The libraries make millions of objects that never die, and Python would spend seconds looking them over.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
     from turncue_flows.recipes.recipe import load_recipe
 
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])

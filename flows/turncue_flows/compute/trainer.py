@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, TextIO
 import ray.train
 import torch
 from filelock import FileLock
+from ray import cloudpickle
 from ray.train.torch import TorchTrainer
 
 from turncue.core.device import Device
@@ -41,9 +43,9 @@ class Job:
     seed: int
 
 
-def _work(config: dict[str, Job]) -> None:
+def _work(config: dict[str, bytes]) -> None:
     """No error is caught here. Ray Train must see it to stop the other workers, which would wait for this one."""
-    job, context = config["job"], ray.train.get_context()
+    job, context = pickle.loads(config["job"]), ray.train.get_context()
     is_first = context.get_world_rank() == 0
     stop_usage_reports()
     torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // context.get_local_world_size()))
@@ -131,7 +133,8 @@ def ray_trainer(job: Job) -> TorchTrainer:
     device = job.device
     return TorchTrainer(
         _work,
-        train_loop_config={"job": job},
+        # As bytes, so that Ray's controller does not import the model's code only to pass it on.
+        train_loop_config={"job": cloudpickle.dumps(job)},
         torch_config=torch_config(device),
         scaling_config=ray.train.ScalingConfig(
             num_workers=job.compute.workers,

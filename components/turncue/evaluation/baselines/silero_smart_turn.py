@@ -46,18 +46,19 @@ class SileroSmartTurnStream:
     def push(self, samples: Samples) -> list[tuple[float, bool]]:
         """When turns ended, and whether Smart Turn ended them rather than the fallback."""
         self._pending, endings = np.concatenate([self._pending, samples]), []
-        while len(self._pending) >= _CONTEXT + _WINDOW:
+        for is_loud in self._are_loud((len(self._pending) - _CONTEXT) // _WINDOW):
             window, self._pending = self._pending[: _CONTEXT + _WINDOW], self._pending[_WINDOW:]
-            if (by_model := self._step(window)) is not None:
+            if (by_model := self._step(window, is_loud)) is not None:
                 self._in_turn = False
                 self._heard.clear()
                 endings.append((self._time, by_model))
         return endings
 
-    def _step(self, window: Samples) -> bool | None:
+    def _step(self, window: Samples, is_loud: bool) -> bool | None:
         self._time += _WINDOW_S
         self._heard.append(window[_CONTEXT:])
-        self._disagreeing = self._disagreeing + 1 if self._is_speech(window) != self._speaking else 0
+        is_speech = self._is_voice(window) and is_loud
+        self._disagreeing = self._disagreeing + 1 if is_speech != self._speaking else 0
         if self._disagreeing >= _AGREEING_WINDOWS:
             self._speaking, self._disagreeing = not self._speaking, 0
             if not self._speaking:
@@ -69,17 +70,23 @@ class SileroSmartTurnStream:
         overdue = self._in_turn and not self._speaking and self._time - self._stopped_at >= _FALLBACK_S
         return False if overdue else None
 
-    def _is_speech(self, window: Samples) -> bool:
+    def _is_voice(self, window: Samples) -> bool:
         inputs = {"input": window[None], "state": self._vad_state, "sr": np.array(SAMPLE_RATE)}
         score, self._vad_state = self._baseline.vad.run(None, inputs)
         self._scores.append(score.item())
         if self._time - self._reset_at >= _RESET_S and not self._speaking and max(self._scores) < 0.1:
             self._vad_state, self._reset_at = np.zeros_like(self._vad_state), self._time
-        loud_enough = not self._baseline.with_volume or self._next_volume(window[_CONTEXT:]) >= _MIN_VOLUME
-        return loud_enough and self._scores[-1] >= _CONFIDENCE
+        return self._scores[-1] >= _CONFIDENCE
 
-    def _next_volume(self, samples: Samples) -> float:
+    def _are_loud(self, windows: int) -> list[bool]:
+        """Of the next windows. They are filtered together, since a call costs more than a window does."""
+        if not (windows and self._baseline.with_volume):
+            return [True] * windows
+        samples = self._pending[_CONTEXT : _CONTEXT + windows * _WINDOW]
         weighted, self._filter_state = signal.sosfilt(self._baseline.weighting, samples, zi=self._filter_state)
+        return [self._next_volume(window) >= _MIN_VOLUME for window in weighted.reshape(windows, _WINDOW)]
+
+    def _next_volume(self, weighted: np.ndarray) -> float:
         self._powers.append(float(weighted @ weighted) / _WINDOW)
         loudness = -0.691 + 10 * np.log10(sum(self._powers) / len(self._powers) + 1e-20)
         self._volume += 0.2 * (min(1, max(0, (loudness + 110) / 100)) - self._volume)

@@ -117,6 +117,7 @@ def _scenes(context: Context) -> Summary:
     for hours in np.arange(0, recipe.scenes.overlap_hours, _OVERLAP_SHARD_HOURS):
         seconds = 3600 * min(_OVERLAP_SHARD_HOURS, recipe.scenes.overlap_hours - hours)
         add(talk, f"train-overlaps-{len(tasks):05d}", overlap_s=seconds)
+    tasks.reverse()  # overlaps take the longest, and should not be left to run alone
     return {"hours": sum(context.run.map_shards(context, tasks)) * STEP_S / 3600}
 
 
