@@ -10,10 +10,9 @@ from turncue.audio.spans import within
 from turncue.bundle.policy import Policy, SleepConfig
 from turncue.core.clock import STEP_S, step_ends
 from turncue.core.states import State, probe
-from turncue.streaming.detector import loudness
 from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.machine import TurnMachine
-from turncue.streaming.sleep import SleepGate
+from turncue.streaming.sleep import SleepGate, loudness
 from turncue.turnfsm.config import TargetSchedule
 from turncue.turnfsm.data.store import Scene
 from turncue.turnfsm.data.targets import targets_for
@@ -53,7 +52,7 @@ def steps_heard(audio: np.ndarray, answers: np.ndarray, config: SleepConfig) -> 
     """Which rows of `audio` a stream gives to a network that answers with these `p_speech` and `p_end`."""
     gate, machine, heard = SleepGate(config), TurnMachine(Policy()), np.zeros(len(audio), bool)
     missed = deque[int](maxlen=config.steps_before)
-    for step, (level, (p_speech, p_end)) in enumerate(zip(loudness(audio).tolist(), answers.tolist(), strict=True)):
+    for step, (level, (p_speech, p_end)) in enumerate(zip(map(loudness, audio), answers.tolist(), strict=True)):
         if gate.passes(level, machine.in_turn):
             heard[[*missed, step]] = True
             missed.clear()
