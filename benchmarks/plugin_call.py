@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import soxr
 
-from turncue.audio.pcm import encode_chunk
+from turncue.audio.pcm import Encoding, encode_chunk
 
 _FRAME_S, _WARM_UP_FRAMES = 0.02, 500
 
@@ -130,6 +130,7 @@ def _media(frame: bytes) -> dict[str, Any]:
 
 def main(setup: str, calls: str) -> None:
     framework, _, detector = setup.partition("-")
+    encoding: Encoding
     rate, encoding = (8000, "mulaw") if framework == "twilio" else (16000, "pcm16")
     samples, size = soxr.resample(np.load(calls), 16000, rate), round(rate * _FRAME_S)
     frames = [encode_chunk(frame, encoding) for frame in samples[: len(samples) // size * size].reshape(-1, size)]

@@ -27,6 +27,7 @@ STREAMS = 64
 _SMALL_CHUNK = 320
 _ROUNDS = 3
 _TALK_S, _HISS_S = 2.0, 31
+_BABBLE_S, _TALKERS, _BABBLE_DB = 47, 6, -43
 _CALLERS_SHARE = 0.1  # of real calls to a voice agent, in which the caller has the floor
 
 Measures = dict[str, dict[str, float]]
@@ -52,6 +53,13 @@ def call_like_audio(seconds: float, speech_share: float = 0.5) -> Samples:
     size = to_samples(seconds) // STEP_SAMPLES * STEP_SAMPLES
     hiss = at_level(coloured_noise(np.random.default_rng(0), to_samples(_HISS_S), 1), -60)
     return np.resize(np.concatenate(parts), size) + np.resize(hiss, size)
+
+
+def with_babble(audio: Samples) -> Samples:
+    """Other people talk behind it without a break, which never lets the network sleep."""
+    talk = call_like_audio(_BABBLE_S, speech_share=1)
+    crowd = np.sum([np.roll(talk, talker * len(talk) // _TALKERS) for talker in range(_TALKERS)], axis=0)
+    return audio + np.resize(at_level(crowd, _BABBLE_DB), len(audio))
 
 
 def _recorded_calls(paths: Sequence[Path], user_channel: int | None) -> Iterator[Samples]:
@@ -81,7 +89,13 @@ def measure(detector: Detector, seconds: float, calls: Sequence[Samples] = ()) -
     """For each measure, turncue's milliseconds, the baseline's, and their ratio. `calls` replace the built-in one."""
     # The baseline is spared Pipecat's loudness meter, which our copy of it would make look slower than it is.
     baseline, dense = SileroSmartTurn(with_volume=False), call_like_audio(seconds)
-    kinds = {"Whole calls": calls or [call_like_audio(seconds, _CALLERS_SHARE)], "Dense speech": [dense]}
+    calls = calls or [call_like_audio(seconds, _CALLERS_SHARE)]
+    kinds = {
+        "Whole calls": calls,
+        "Dense speech": [dense],
+        "Dense speech in babble": [with_babble(dense)],
+        "Whole calls in babble": list(map(with_babble, calls)),
+    }
     pairs, event_waits = {}, list[float]()
     for kind, audio in kinds.items():
         theirs, *ours = _cpu_per_audio_second(detector, baseline, audio, event_waits)

@@ -41,7 +41,7 @@ class TwilioCall:
         self.start: dict[str, Any] = {}  # Twilio's own, with callSid and customParameters
         self.digits = ""
         self._inbox: asyncio.Queue[Event | None] = asyncio.Queue()
-        self._audio, self._on_audio = CallAudio(source, eagerness, self._inbox.put_nowait), on_audio
+        self._audio, self._on_audio = CallAudio(source, eagerness, self._inbox.put_nowait, "mulaw"), on_audio
         self._send: Callable[[str], Awaitable[Any]] | None = None
         self._started, self._marks = asyncio.Event(), 0
         self._unplayed: set[str] = set()
@@ -94,10 +94,10 @@ class TwilioCall:
                     self.start = start
                     self._started.set()
                 case {"event": "media", "media": media} if media.get("track", "inbound") == "inbound":
-                    samples, _ = decode_chunk(base64.b64decode(media["payload"]), "mulaw", b"")
-                    self._audio.hear(samples, SAMPLE_RATE)
+                    payload = base64.b64decode(media["payload"])
+                    self._audio.hear(payload, SAMPLE_RATE)
                     if self._on_audio:
-                        self._on_audio(samples)
+                        self._on_audio(decode_chunk(payload, "mulaw", b"")[0])
                 case {"event": "mark", "mark": {"name": name}}:
                     self._unplayed.discard(name)
                     self._audio.playback = bool(self._unplayed)
