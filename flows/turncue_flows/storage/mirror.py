@@ -53,7 +53,7 @@ class Mirror:
                 s3.download(uri, path, pattern=pattern)
 
     def pull_longer(self, log: Path) -> None:
-        """For a file that only grows, and whose writer may be on this machine."""
+        """For a file that only grows, or a folder of them, whose writer may be on this machine."""
         if uri := self.uri_of(log):
             s3.download(uri, log, lambda file, entry: not file.exists() or file.stat().st_size < entry.size)
 

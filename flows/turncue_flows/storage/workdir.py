@@ -14,6 +14,7 @@ class Workdir:
         self.database = root / "mlflow.db"
         self.artifacts = root / "artifacts"
         self.judge_cache = root / "judge.db"
+        self.teacher_scores = root / "teacher_scores"
         self.log = root / "turncue.log"
 
     @classmethod

@@ -11,6 +11,7 @@ from support.commands import contents, environment, json_lines, turncue
 from turncue import Detector, TurncueError, bundle
 from turncue.corpus.sample import sample_corpus
 from turncue_flows.recipes.pipeline.pruning import prune
+from turncue_flows.recipes.pipeline.stages.corpus import teacher_scores
 from turncue_flows.serving.capture import delete_expired
 from turncue_flows.serving.settings import CaptureSettings
 from turncue_flows.storage import s3
@@ -103,3 +104,14 @@ def test_stages_that_no_run_uses_are_pruned(store, tmp_path):
     assert len(s3.listing("s3://turncue/pruned")) == 3
     prune(tmp_path / "stages", mirror, days=-1)
     assert not s3.listing("s3://turncue/pruned")
+
+
+def test_machines_share_their_teachers_scores(store, tmp_path):
+    one, other = (teacher_scores(Mirror.of(tmp_path / name, "s3://turncue/taught")) for name in ("one", "other"))
+    one.add("whisper", {"a": 1.5})
+    other.add("whisper", {"b": None})
+    assert other.find("whisper", {"a", "b", "c"}) == {"a": 1.5, "b": None}
+    one.add("whisper", {"c": -2.0})
+    prune(tmp_path / "one/stages", Mirror.of(tmp_path / "one", "s3://turncue/taught"), days=-1)
+    assert other.find("whisper", {"a", "c"}) == {"a": 1.5, "c": -2.0}
+    assert other.find("whisper-2", {"a"}) == {}

@@ -1,16 +1,12 @@
 """Fills in what a row does not say: where its speech and words are, and what kind of turn it is."""
 
-from collections.abc import Callable
-from functools import cache
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
-import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import merge
-from turncue.core.clock import Samples, Span, to_samples
+from turncue.core.clock import Samples, Span
 from turncue.core.config import Config
 from turncue.corpus.labelling.calls import MAX_HOLD_S
 from turncue.corpus.labelling.vad import speech_spans
@@ -19,20 +15,31 @@ from turncue.corpus.notices import BadRow
 from turncue.corpus.schema import MIN_PAUSE_S, Label, Row, intervals
 
 BY_DEFAULT = "whether it has speech"
-# A teacher that hears only a word or two knows less than the label does.
-_MIN_TEACHER_CONTEXT_S = 0.8
 _MAX_TURN_S, _MAX_TRANSCRIBED_TURN_S, _LONG_TURN_S = 20, 40, 10
 # Voice distances. One speaker passes the first in under 1 clip in 100. A long clip with no text is more likely a call.
 _TWO_VOICES, _TWO_VOICES_IF_LONG = 10, 7
 
+TeacherName = Literal["smart-turn", "whisper"]
+
 
 class LabelConfig(Config):
-    teacher: Literal["smart-turn"] | None = None
+    teacher: tuple[TeacherName, ...] = Field((), description="The model that scores each pause, or a list of them.")
+    whisper: str = Field("openai/whisper-base", description="The teacher `whisper`, by name or folder.")
     aligner: str | None = Field(None, description="A Whisper model that times the words of rows with only text.")
+
+    @field_validator("teacher", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return () if given is None else (given,) if isinstance(given, str) else given
+
+    @field_validator("teacher")
+    @classmethod
+    def _in_any_order(cls, names: tuple[TeacherName, ...]) -> tuple[TeacherName, ...]:
+        return tuple(sorted(set(names)))
 
 
 def label(row: Row, config: LabelConfig) -> Row | BadRow:
-    """A row with no label is one complete turn if it has speech, and noise if it has none."""
+    """A row with no label is one complete turn if it has speech, and noise if it has none. Teachers come afterwards."""
     if row.label is not None and not row.label.is_speech:
         return row.model_copy(update={"speech": []})
     samples = row.samples()
@@ -59,8 +66,6 @@ def label(row: Row, config: LabelConfig) -> Row | BadRow:
         from turncue.corpus.labelling.word_times import aligner
 
         update["words"] = aligner(config.aligner)(samples, spans, row.text, row.language)
-    if config.teacher and spans:
-        update["teacher"] = _teacher_scores(samples, spans)
     return row.model_copy(update=update)
 
 
@@ -74,24 +79,3 @@ def _why_not_one_turn(samples: Samples, spans: list[Span], has_text: bool) -> st
     if len(spans) > 1 and widest_contrast(samples, spans) > limit:
         return "two voices, like a call with both sides mixed into one channel"
     return None
-
-
-@cache
-def _teacher() -> Callable[[Samples], float]:
-    from turncue.pretrained.smart_turn import SmartTurn
-
-    return SmartTurn()
-
-
-def _teacher_scores(samples: Samples, spans: list[Span]) -> list[float | None]:
-    from turncue.pretrained.smart_turn import LEAD_S, SCORE_POINT_S
-
-    onset = spans[0][0]
-    samples = with_silence_until(np.random.default_rng(0), samples, spans[-1][1] + SCORE_POINT_S)
-    resumes = [start for start, _ in spans[1:]] + [np.inf]
-    return [
-        round(_teacher()(samples[to_samples(max(0, onset - LEAD_S)) : to_samples(end + SCORE_POINT_S)]), 3)
-        if resume - end >= SCORE_POINT_S and end - onset >= _MIN_TEACHER_CONTEXT_S
-        else None
-        for (_, end), resume in zip(spans, resumes, strict=True)
-    ]

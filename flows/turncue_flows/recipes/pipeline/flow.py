@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from turncue.core.errors import TurncueError
+from turncue.corpus.labelling.teachers import check_teachers
 from turncue.evaluation.gate import gate_failures, tuning_failures
 from turncue.hithink.config import HiThinkGate
 from turncue.tape.config import TapeGate
@@ -41,6 +42,7 @@ def _check_models(*names: str | None) -> None:
 def _check_audio(run: Run[Any]) -> None:
     recipe: AudioRecipe = run.recipe
     run.batches  # noqa: B018 - finding the data checks it
+    check_teachers(recipe.label)
     if recipe.intent:
         _check_models(recipe.intent.scorer, recipe.intent.judge.local_model)
 
@@ -48,7 +50,7 @@ def _check_audio(run: Run[Any]) -> None:
 def _check_turnfsm(run: Run) -> None:
     _check_audio(run)
     shipping.check_reference(run)
-    if run.recipe.label.teacher or run.recipe.evaluate.smart_turn:
+    if run.recipe.evaluate.smart_turn:
         from turncue.pretrained.smart_turn import model_file
 
         model_file()

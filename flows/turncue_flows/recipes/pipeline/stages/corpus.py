@@ -16,9 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from turncue.core.device import DEVICES, Device
 from turncue.core.errors import TurncueError
 from turncue.corpus import splits
 from turncue.corpus.labelling.rows import LabelConfig, label
+from turncue.corpus.labelling.score_cache import ScoreCache
+from turncue.corpus.labelling.teachers import open_teachers, with_teacher_scores
 from turncue.corpus.notices import BadRow, Notice, one_line
 from turncue.corpus.readers.batches import Batch, is_file
 from turncue.corpus.readers.ingest import ingest
@@ -31,7 +34,9 @@ from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, POINTER, Context, Stage
 from turncue_flows.recipes.recipe import AudioRecipe
 from turncue_flows.storage import versioning
+from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import Summary
+from turncue_flows.storage.workdir import Workdir
 
 TEST_ROWS = f"{DATASET}/test-*.parquet"
 _SHARD_S = 1800  # bounds the memory of every later task
@@ -80,14 +85,27 @@ def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], attempt
             yield from (BadRow(record.origin, cause) for record in records)
 
 
-def _label_shard(config: LabelConfig, data: DataConfig, shard: Path, stem: Path) -> Summary:
-    def labelled(row: Row) -> Row | BadRow:
-        rule = data.rule(row.source)
-        if rule.use not in (None, "train"):
-            return label(row, LabelConfig())
-        return label(row, config if rule.teacher else config.model_copy(update={"teacher": None}))
+def teacher_scores(mirror: Mirror) -> ScoreCache:
+    """Outside the stages' folders, so that it outlives their settings, their code and pruning."""
+    return ScoreCache(Workdir(mirror.root).teacher_scores, mirror.pull_longer, mirror.push)
 
-    return write_shards(map(labelled, read_rows(shard)), stem)
+
+def _label_shard(
+    config: LabelConfig, data: DataConfig, device: Device, mirror: Mirror, shard: Path, stem: Path
+) -> Summary:
+    outcomes: list[Row | BadRow] = []
+    taught: dict[int, Row] = {}
+    for place, row in enumerate(read_rows(shard)):
+        rule = data.rule(row.source)
+        may_train = rule.use in (None, "train")
+        outcomes.append(outcome := label(row, config if may_train else LabelConfig()))
+        if config.teacher and rule.teacher and may_train and isinstance(outcome, Row) and outcome.spans:
+            taught[place] = outcome
+    if taught:
+        scored = with_teacher_scores([*taught.values()], open_teachers(config, device), teacher_scores(mirror))
+        for place, row in zip(taught, scored, strict=True):
+            outcomes[place] = row
+    return write_shards(outcomes, stem)
 
 
 def combine_summaries(context: Context[Any], parts: list[Summary]) -> Summary:
@@ -150,8 +168,10 @@ def shard_rng(seed: int, shard: Path) -> np.random.Generator:
 
 
 def _label(context: Context[AudioRecipe]) -> Summary:
-    work = partial(_label_shard, context.run.recipe.label, context.run.recipe.data)
-    return combine_summaries(context, context.run.map_shards(context, shard_tasks(context, "ingest", work)))
+    run, config = context.run, context.run.recipe.label
+    device = run.device() if "whisper" in config.teacher else DEVICES["cpu"]
+    tasks = shard_tasks(context, "ingest", partial(_label_shard, config, run.recipe.data, device, run.mirror))
+    return combine_summaries(context, run.map_shards(context, tasks, device.resource))
 
 
 def _version(context: Context[AudioRecipe]) -> Summary:
