@@ -9,12 +9,20 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
-from turncue.bundle.policy import Eagerness, Policy, SleepConfig, default_policies
+from turncue.bundle.policy import (
+    AnswerPolicy,
+    Eagerness,
+    Expect,
+    Policy,
+    SleepConfig,
+    default_answers,
+    default_policies,
+)
 from turncue.core.config import Config
 from turncue.core.device import DeviceName
 from turncue.core.errors import TurncueError, describe
 
-FORMAT_VERSION = 2  # adds `sleep`, and `barge_in` to the thresholds
+FORMAT_VERSION = 2  # adds `sleep`, `answers`, and `barge_in` to the thresholds
 MANIFEST, WEIGHTS, STEP = "model.json", "weights.safetensors", "step.onnx"
 PRETRAINED_WEIGHTS = "model.safetensors"  # beside the other files of a `transformers` model
 BUNDLED = "bundled"
@@ -65,6 +73,7 @@ class Manifest(Config):
 
 class DetectorManifest(Manifest):
     thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
+    answers: dict[Expect, AnswerPolicy] = Field(default_factory=default_answers)
     sleep: SleepConfig | None = Field(None, description="Without it, the network hears every step.")
 
     def load_detector(self, folder: Path, threads: int, device: DeviceName | None) -> Any:

@@ -7,6 +7,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from turncue.core.config import Config
 
 Eagerness = Literal["low", "medium", "high"]
+Expect = Literal["yes_no", "digits", "spelling", "address", "open"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -46,6 +47,25 @@ class Policy(Config):
     insist_s: float = Field(2.4, gt=0, description="Talking this long over the agent stops it, whatever the words.")
     backchannel_wait_s: float = Field(0.56, ge=0, description="If the agent stops within this, it was an answer.")
     barge_in: BargeInConfig = BargeInConfig()
+
+
+class AnswerPolicy(Config):
+    """When a turn ends while one kind of answer is expected."""
+
+    end: Probability
+    min_silence_s: float = Field(ge=0)
+    timeout_s: float = Field(gt=0)
+
+
+def default_answers() -> dict[Expect, AnswerPolicy]:
+    patient = AnswerPolicy(end=0.5, min_silence_s=1.2, timeout_s=3)
+    return {
+        "yes_no": AnswerPolicy(end=0.5, min_silence_s=0.16, timeout_s=2.5),
+        "digits": AnswerPolicy(end=0.5, min_silence_s=1.76, timeout_s=3),
+        "spelling": patient,
+        "address": patient,
+        "open": patient,
+    }
 
 
 def default_policies() -> dict[Eagerness, Policy]:

@@ -1,17 +1,17 @@
 """What may be changed on any stream, wherever its model runs."""
 
-from typing import get_args
+import math
+from numbers import Real
+from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
 import numpy as np
 
-from turncue.bundle.policy import Eagerness
+from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.errors import TurncueError
 
 
 def checked_playback(value: object) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
-        raise TurncueError(f"playback must be True or False, not {value!r}")
-    return bool(value)
+    return _checked_flag("playback", value)
 
 
 def checked_eagerness(value: Eagerness) -> Eagerness:
@@ -20,13 +20,72 @@ def checked_eagerness(value: Eagerness) -> Eagerness:
     return value
 
 
+def _checked_flag(name: str, value: object) -> bool:
+    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+        raise TurncueError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def _checked_expect(value: Expect | None) -> Expect | None:
+    if value is not None and (not isinstance(value, str) or value not in get_args(Expect)):
+        raise TurncueError(f"expect must be one of {', '.join(get_args(Expect))} or None, not {value!r}")
+    return value
+
+
+def _checked_seconds(name: str, value: object) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise TurncueError(f"{name} must be a number of seconds, or None for the model's own, not {value!r}")
+    return float(value)
+
+
+class Changes(TypedDict, total=False):
+    """Any of a stream's `Settings`."""
+
+    eagerness: Eagerness
+    expect: Expect | None
+    min_silence_s: float | None
+    timeout_s: float | None
+    keep_expect: bool
+
+
+class Settings(NamedTuple):
+    eagerness: Eagerness = "medium"
+    expect: Expect | None = None  # until the next `turn_end`
+    min_silence_s: float | None = None  # this and the next replace what `eagerness` and `expect` would choose
+    timeout_s: float | None = None
+    keep_expect: bool = False  # for every turn
+
+    def changed(self, changes: Changes) -> "Settings":
+        """Checks them."""
+        if unknown := changes.keys() - self._fields:
+            raise TurncueError(f"{min(unknown)} is not a setting: there are {', '.join(self._fields)}")
+        new = self._replace(**changes)
+        min_silence_s = _checked_seconds("min_silence_s", new.min_silence_s)
+        timeout_s = _checked_seconds("timeout_s", new.timeout_s)
+        if timeout_s == 0:
+            raise TurncueError("timeout_s must be more than 0")
+        if timeout_s and min_silence_s and timeout_s < min_silence_s:
+            raise TurncueError(f"timeout_s must be at least min_silence_s, and {timeout_s:g} < {min_silence_s:g}")
+        eagerness, expect = checked_eagerness(new.eagerness), _checked_expect(new.expect)
+        return Settings(eagerness, expect, min_silence_s, timeout_s, _checked_flag("keep_expect", new.keep_expect))
+
+    def after_turn_end(self) -> "Settings":
+        return self if self.keep_expect else self._replace(expect=None)
+
+    def as_options(self) -> dict[str, Any]:
+        """Those that are not at their defaults."""
+        return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
+
+
 class StreamControls:
     """With slots, setting anything else, which would have no effect, raises."""
 
-    __slots__ = ("__weakref__", "_eagerness", "_playback", "_sample_rate")
+    __slots__ = ("__weakref__", "_playback", "_sample_rate", "_settings")
 
-    def __init__(self, sample_rate: int, eagerness: Eagerness) -> None:
-        self._sample_rate, self._eagerness, self._playback = sample_rate, checked_eagerness(eagerness), False
+    def __init__(self, sample_rate: int, eagerness: Eagerness = "medium") -> None:
+        self._sample_rate, self._playback, self._settings = sample_rate, False, Settings(eagerness)
 
     @property
     def sample_rate(self) -> int:
@@ -41,12 +100,25 @@ class StreamControls:
         self._playback = checked_playback(value)
 
     @property
+    def settings(self) -> Settings:
+        return self._settings
+
+    @property
     def eagerness(self) -> Eagerness:
-        return self._eagerness
+        return self.settings.eagerness
 
     @eagerness.setter
     def eagerness(self, value: Eagerness) -> None:
         self.update(eagerness=value)
 
-    def update(self, *, eagerness: Eagerness) -> None:
-        self._eagerness = checked_eagerness(eagerness)
+    @property
+    def expect(self) -> Expect | None:
+        return self.settings.expect
+
+    @expect.setter
+    def expect(self, value: Expect | None) -> None:
+        self.update(expect=value)
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        """Applies from the next step, to an open turn too. If any change is refused, none is made."""
+        self._settings = self.settings.changed(changes)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from turncue.bundle.policy import Policy
+from turncue.bundle.policy import AnswerPolicy, Policy
 from turncue.core.clock import STEP_S
 from turncue.core.states import State
 from turncue.streaming import barge_in
@@ -27,6 +27,8 @@ class _Turn:
 class TurnMachine:
     def __init__(self, policy: Policy) -> None:
         self.policy, self.state = policy, State.START
+        self.answer: AnswerPolicy | None = None  # of the kind that is expected, until a turn is accepted
+        self.keeps_answer = False
         self._turn: _Turn | None = None
         self._number = 0
         self._probabilities = FrameProbabilities(0, 0, 0, 0, 0, 0)
@@ -80,9 +82,10 @@ class TurnMachine:
 
     def _while_listening(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, p_end = self.policy, self._probabilities.p_end
-        if not speaking and p_end >= policy.end and self._since(turn.end, policy.min_silence_s):
+        rule = self.answer or policy
+        if not speaking and p_end >= rule.end and self._since(turn.end, rule.min_silence_s):
             return [self._submit("complete")]
-        if overdue := self._overdue(turn):
+        if overdue := self._overdue(turn, rule.timeout_s):
             return [self._submit(overdue)]
         if not speaking and not turn.ending and p_end >= policy.ending and turn.validity >= policy.accept:
             turn.ending = True
@@ -101,14 +104,14 @@ class TurnMachine:
             turn.validity = min(turn.validity, probabilities.p_accept)
         if probabilities.p_end >= policy.end and self._since(turn.end, policy.backchannel_wait_s):
             return self._settle_overlap("complete")
-        overdue = self._overdue(turn)
+        overdue = self._overdue(turn, policy.timeout_s)
         return self._settle_overlap(overdue) if overdue else []
 
     def _since(self, moment: float, seconds: float) -> bool:
         return self._time - moment >= seconds - _SLACK_S
 
-    def _overdue(self, turn: _Turn) -> Reason | None:
-        if self._since(turn.end, self.policy.timeout_s):
+    def _overdue(self, turn: _Turn, timeout_s: float) -> Reason | None:
+        if self._since(turn.end, timeout_s):
             return "timeout"
         return "max_length" if self._since(turn.start, self.policy.max_turn_s) else None
 
@@ -135,6 +138,7 @@ class TurnMachine:
         if self._is_valid():
             assert self._turn is not None
             self._user_power = self._turn.talker.power or self._user_power
+            self.answer = self.answer if self.keeps_answer else None
             return self._finish(State.ACCEPT, "turn_end", probabilities.p_end, reason)
         p_reject = 1 - probabilities.p_accept
         cause: Reason = "not_addressed" if probabilities.p_not_addressed > p_reject / 2 else "noise"

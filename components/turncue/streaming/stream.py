@@ -4,16 +4,15 @@ import math
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Unpack, get_args
 
 import numpy as np
 
 from turncue.audio.pcm import Chunk, Encoding, decode_chunk
 from turncue.audio.resample import resampler_for
-from turncue.bundle.policy import Eagerness
 from turncue.core.clock import STEP_S, Samples
 from turncue.core.errors import TurncueError
-from turncue.streaming.controls import StreamControls
+from turncue.streaming.controls import Changes, Settings, StreamControls
 from turncue.streaming.events import Event, Frame, FrameProbabilities
 from turncue.streaming.machine import TurnMachine
 from turncue.streaming.sleep import SleepGate, loudness
@@ -48,13 +47,14 @@ class Stream(StreamControls):
         sample_rate: int,
         *,
         encoding: Encoding,
-        eagerness: Eagerness,
+        settings: Settings,
         offset: float,
         frames: bool,
     ) -> None:
-        super().__init__(sample_rate, eagerness)
+        super().__init__(sample_rate)
         self.detector, self._encoding, self._offset, self._frames = detector, encoding, offset, frames
-        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(eagerness))
+        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(settings))
+        self._apply(settings)
         self._gate = SleepGate(sleep) if (sleep := detector.manifest.sleep) else None
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
         self._partial_sample = b""
@@ -72,9 +72,17 @@ class Stream(StreamControls):
     def __exit__(self, *_: object) -> None:
         self.abandon()  # nobody is left to hear its last events
 
-    def update(self, *, eagerness: Eagerness) -> None:
-        """Applies from the next step, to an open turn too."""
-        self.machine.policy, self._eagerness = self.detector.policy(eagerness), eagerness
+    @property
+    def settings(self) -> Settings:
+        return self._settings if self.machine.answer else self._settings._replace(expect=None)
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        self._apply(self.settings.changed(changes))
+
+    def _apply(self, settings: Settings) -> None:
+        machine = self.machine
+        machine.policy, machine.answer = self.detector.policy(settings), self.detector.answer_policy(settings)
+        machine.keeps_answer, self._settings = settings.keep_expect, settings
 
     def push(self, chunk: Chunk) -> list[Event | Frame]:
         """Take an int16 or float array, or bytes in the stream's encoding, of any length."""

@@ -2,7 +2,7 @@
 
 from collections import deque
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from turncue.audio.resample import resampler_for
 from turncue.bundle.policy import Eagerness
 from turncue.core.clock import STEP_S, Samples
 from turncue.streaming.aio.continuity import Continuity
+from turncue.streaming.controls import Changes, Settings
 from turncue.streaming.events import Event, Frame
 from turncue.streaming.stream import Stream
 
@@ -23,9 +24,12 @@ class Step(NamedTuple):
     samples: Samples
     playback: bool
     eagerness: Eagerness
+    changes: Changes | None = None  # made since the step before
 
     def feed_to(self, stream: Stream) -> None:
         stream.playback = self.playback
+        if self.changes:
+            stream.update(**self.changes)
         if stream.eagerness != self.eagerness:
             stream.eagerness = self.eagerness
         stream.keep(self.samples, b"")  # they were checked when they came
@@ -34,7 +38,9 @@ class Step(NamedTuple):
 class ReplayBuffer:
     """Keeps each step for as long as a new session would need it, and makes one sequence of all sessions' events."""
 
-    def __init__(self, sample_rate: int, offset: float) -> None:
+    def __init__(self, sample_rate: int, offset: float, settings: Settings = Settings()) -> None:  # noqa: B008
+        self.settings = self.first_settings = settings  # for the next step, and before the first that is kept
+        self._changes: Changes | None = None
         self.decided = 0  # steps, like `fed`
         self._rest = b""
         self._step_samples, self._offset = resampler_for(sample_rate).step_samples, offset
@@ -59,7 +65,22 @@ class ReplayBuffer:
         whole = len(data) - len(data) % size
         self._rest = data[whole:]
         for start in range(0, whole, size):
-            self._steps.append(Step(np.frombuffer(data, np.float32, self._step_samples, start), playback, eagerness))
+            step = np.frombuffer(data, np.float32, self._step_samples, start)
+            self._steps.append(Step(step, playback, eagerness, self._changes))
+            self._changes = None
+
+    def update(self, changes: Changes) -> None:
+        before, self.settings = self.settings._asdict(), self.settings.changed(changes)
+        # The same `expect` again is a change, since the session may have used it up.
+        made = {
+            name: value
+            for name, value in self.settings._asdict().items()
+            if name in changes and (name == "expect" or value != before[name])
+        }
+        self._changes = (self._changes or Changes()) | cast(Changes, made)
+
+    def last_step(self, playback: bool) -> Step:
+        return Step(self.rest, playback, self.settings.eagerness, self._changes)
 
     def steps(self, start: int, stop: int) -> list[Step]:
         return list(islice(self._steps, start - self._first, stop - self._first))
@@ -76,11 +97,26 @@ class ReplayBuffer:
         if reached is not None:
             merged += self._continuity.reached(self.time_of(reached))
             self.decided = max(self.decided, reached)
+        for output in merged:
+            if output.type == "turn_end":
+                self._use_up_expect(output.time)
+        if reached is not None:
             self._forget()
         return merged
 
+    def _use_up_expect(self, time: float) -> None:
+        """As the session did. One that was set after `time` is for the next turn."""
+        self._forget_until(time)
+        settings = self.first_settings = self.first_settings.after_turn_end()
+        for changes in filter(None, [*(step.changes for step in self._steps), self._changes]):
+            settings = settings.changed(changes)
+        self.settings = settings
+
     def _forget(self) -> None:
-        resume_at, oldest = self._continuity.resume_at - _SLACK_S, self.decided - _MAX_DECIDED_STEPS
-        while self._steps and (self.time_of(self._first) < resume_at or self._first < oldest):
-            self._steps.popleft()
+        self._forget_until(max(self._continuity.resume_at, self._offset + (self.decided - _MAX_DECIDED_STEPS) * STEP_S))
+
+    def _forget_until(self, time: float) -> None:
+        while self._steps and self.time_of(self._first) < time - _SLACK_S:
+            if changes := self._steps.popleft().changes:
+                self.first_settings = self.first_settings.changed(changes)
             self._first += 1

@@ -8,19 +8,18 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
 
 from turncue.audio.pcm import Chunk, Encoding, decode_chunk, to_int16
-from turncue.bundle.policy import Eagerness
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Busy, Server
 from turncue.streaming.aio.local import LocalSession
 from turncue.streaming.aio.replay import Outputs, ReplayBuffer, Step
-from turncue.streaming.controls import StreamControls
+from turncue.streaming.controls import Changes, Settings, StreamControls
 from turncue.streaming.detector import Detector, bundled_detector
 from turncue.streaming.events import Event, Frame, from_dict
 from turncue.streaming.stream import check_options
@@ -49,19 +48,19 @@ class AsyncStream(StreamControls):
         source: Detector | Server | None = None,
         sample_rate: int = SAMPLE_RATE,
         *,
-        eagerness: Eagerness = "medium",
         encoding: Encoding = "pcm16",
         offset: float = 0.0,
         frames: bool = False,
         patience_s: float = 30,
         fall_back: bool = False,
         capture: bool = True,
+        **settings: Unpack[Changes],
     ) -> None:
         check_options(sample_rate, encoding, offset)
-        super().__init__(int(sample_rate), eagerness)
+        super().__init__(int(sample_rate))
         self._source, self._encoding, self._frames = source, encoding, frames
         self._patience_s, self._fall_back, self._capture = patience_s, fall_back, capture
-        self._buffer, self._partial_sample = ReplayBuffer(self.sample_rate, offset), b""
+        self._buffer, self._partial_sample = ReplayBuffer(self.sample_rate, offset, Settings().changed(settings)), b""
         self._awaited, self._outputs = 0, deque[Event | Frame]()
         self._changed, self._is_closed = asyncio.Event(), False
         self._running: asyncio.Task[None] | None = None
@@ -77,6 +76,14 @@ class AsyncStream(StreamControls):
     def seconds(self) -> float:
         """The stream's clock at the last sample fed."""
         return self._buffer.time_of(self._buffer.fed) + len(self._buffer.rest) / self.sample_rate
+
+    @property
+    def settings(self) -> Settings:
+        return self._buffer.settings
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        """Applies to the audio that is fed after it."""
+        self._buffer.update(changes)
 
     def feed(self, chunk: Chunk) -> None:
         if self._is_closed:
@@ -140,15 +147,15 @@ class AsyncStream(StreamControls):
     def _begin_session(self) -> tuple[int, dict[str, Any]]:
         """Its first step, and its options."""
         first = self._buffer.begin_session()
-        options = {"sample_rate": self.sample_rate, "eagerness": self.eagerness, "frames": self._frames}
-        return first, options | {"offset": self._buffer.time_of(first)}
+        options = {"sample_rate": self.sample_rate, "frames": self._frames, "offset": self._buffer.time_of(first)}
+        return first, options | self._buffer.first_settings.as_options()
 
     def _heard(self, outputs: Outputs, step: int | None = None) -> None:
         self._outputs.extend(self._buffer.merge(outputs, step))
         self._tell()
 
     def _last_step(self) -> Step:
-        return Step(self._buffer.rest, self.playback, self.eagerness)
+        return self._buffer.last_step(self.playback)
 
     async def _run(self) -> None:
         source = self._source
@@ -194,7 +201,7 @@ class AsyncStream(StreamControls):
                     async with server.connected(options | {"capture": self._capture}) as socket:
                         patience.reschedule(None)
                         connected_at = time.monotonic()
-                        return await self._converse(socket, sent, options["eagerness"])
+                        return await self._converse(socket, sent)
             except (OSError, WebSocketException) as error:
                 has_lasted = connected_at and time.monotonic() - connected_at > self._patience_s
                 if self._buffer.decided > decided or has_lasted:
@@ -205,8 +212,8 @@ class AsyncStream(StreamControls):
             await asyncio.sleep(wait_s)
             delay_s = min(2 * delay_s, _LONGEST_RETRY_S)
 
-    async def _converse(self, socket: ClientConnection, sent: int, eagerness: Eagerness) -> None:
-        sending, last_error = asyncio.create_task(self._send(socket, sent, eagerness)), "the server closed the stream"
+    async def _converse(self, socket: ClientConnection, sent: int) -> None:
+        sending, last_error = asyncio.create_task(self._send(socket, sent)), "the server closed the stream"
         try:
             async for text in socket:
                 match message := json.loads(text):
@@ -221,16 +228,16 @@ class AsyncStream(StreamControls):
         finally:
             sending.cancel()
 
-    async def _send(self, socket: ClientConnection, sent: int, eagerness: Eagerness) -> bool:
+    async def _send(self, socket: ClientConnection, sent: int) -> bool:
         """Whether it got as far as `close`."""
         marked, playback, replayed = sent, False, self._buffer.fed
 
         async def send(step: Step) -> None:
-            nonlocal playback, eagerness
+            nonlocal playback
             if step.playback != playback:
                 await socket.send(json.dumps({"type": "playback", "active": (playback := step.playback)}))
-            if step.eagerness != eagerness:
-                await socket.send(json.dumps({"type": "update", "eagerness": (eagerness := step.eagerness)}))
+            if step.changes:
+                await socket.send(json.dumps({"type": "update", **step.changes}))
             await socket.send(to_int16(step.samples).tobytes())
 
         with suppress(WebSocketException):
