@@ -6,8 +6,11 @@ import weakref
 from collections.abc import Coroutine
 from typing import Any, Self
 
-from turncue.audio.pcm import Chunk
-from turncue.core.clock import SAMPLE_RATE
+import numpy as np
+
+from turncue.audio.pcm import Chunk, Encoding, decode_chunk
+from turncue.audio.resample import resampler_for
+from turncue.core.clock import SAMPLE_RATE, Samples
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Server
 from turncue.streaming.aio.replay import Outputs
@@ -23,7 +26,8 @@ class Client:
         self._server, self._options = Server.at(url, token), options
 
     def stream(self, sample_rate: int = SAMPLE_RATE, **options: Any) -> "RemoteStream":
-        return RemoteStream(self.async_stream(sample_rate, **options))
+        encoding = (self._options | options).get("encoding", "pcm16")
+        return RemoteStream(self.async_stream(sample_rate, **options), encoding)
 
     def async_stream(self, sample_rate: int = SAMPLE_RATE, **options: Any) -> AsyncStream:
         return AsyncStream(self._server, sample_rate, **self._options | options)
@@ -32,11 +36,13 @@ class Client:
 class RemoteStream(StreamControls):
     """`push` returns when the server has decided on that audio, reconnecting if it must."""
 
-    __slots__ = ("_loop", "_stop", "_stream")
+    __slots__ = ("_encoding", "_held", "_loop", "_partial_sample", "_samples", "_step_samples", "_stop", "_stream")
 
-    def __init__(self, stream: AsyncStream) -> None:
+    def __init__(self, stream: AsyncStream, encoding: Encoding) -> None:
         super().__init__(stream.sample_rate, stream.eagerness)
-        self._stream = stream
+        self._stream, self._encoding, self._partial_sample = stream, encoding, b""
+        self._held: list[Samples] = []
+        self._samples, self._step_samples = 0, resampler_for(stream.sample_rate).step_samples
         self._loop, stopped = asyncio.new_event_loop(), asyncio.Event()
 
         def run(loop: asyncio.AbstractEventLoop) -> None:
@@ -56,11 +62,24 @@ class RemoteStream(StreamControls):
     def push(self, chunk: Chunk) -> Outputs:
         if not self._stop.alive:
             raise TurncueError("this stream is closed")
-        return self._result(self._stream.push(chunk))
+        samples, self._partial_sample = decode_chunk(chunk, self._encoding, self._partial_sample)
+        self._held.append(samples)
+        before, self._samples = self._samples, self._samples + len(samples)
+        # Waking the other thread is most of the cost, and until a step is whole it has nothing to do but connect.
+        if before and before // self._step_samples == self._samples // self._step_samples:
+            return []
+        return self._result(self._push_held())
 
     def close(self) -> Outputs:
         with self:
-            return self._result(self._stream.close()) if self._stop.alive else []
+            return self._result(self._close()) if self._stop.alive else []
+
+    async def _push_held(self) -> Outputs:
+        held, self._held = self._held, []
+        return await self._stream.push(np.concatenate(held)) if held else []
+
+    async def _close(self) -> Outputs:
+        return await self._push_held() + await self._stream.close()
 
     def _result(self, work: Coroutine[None, None, Outputs]) -> Outputs:
         self._stream.playback, self._stream.eagerness = self.playback, self.eagerness

@@ -41,6 +41,18 @@ def test_each_push_returns_what_a_local_one_does(client, detector, two_turns):
     wait_for(lambda: all(thread.name != "turncue-client" for thread in threading.enumerate()))
 
 
+def test_chunks_that_split_steps_and_samples_give_the_same_events_at_the_same_push(client, detector, two_turns):
+    audio = to_int16(two_turns[:40000]).tobytes()
+    remote, local = (source.stream(frames=True) for source in (client, detector))
+    chunks = [audio[start : start + 333] for start in range(0, len(audio), 333)]
+    heard = [
+        [output.to_dict() | {"push": number} for number, chunk in enumerate(chunks) for output in stream.push(chunk)]
+        for stream in (remote, local)
+    ]
+    assert_same(*heard)
+    assert_same(*([output.to_dict() for output in stream.close()] for stream in (remote, local)))
+
+
 def test_a_long_recording_is_fed_at_once_and_read_as_it_is_decided(client, detector, two_turns):
     audio = np.tile(to_int16(two_turns), 5)
 
