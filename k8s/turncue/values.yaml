@@ -23,7 +23,7 @@ serving:
   firstModel: bundled         # becomes champion if there is none; "" to wait for a training run
   settings:                   # any of those in docs/server.md
     model: models:/turncue@champion
-    max_streams: 200
+    max_streams: 1000         # or fewer, since a replica that lags refuses new calls
     min_replicas: 2
     max_replicas: 10
     drain_s: 14400

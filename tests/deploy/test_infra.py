@@ -11,6 +11,8 @@ from support.commands import ROOT
 from turncue import Event
 from turncue_flows.serving.control.follower import Follower
 from turncue_flows.serving.replica import metrics
+from turncue_flows.serving.replica.admission import Admission
+from turncue_flows.serving.settings import ServerSettings
 
 
 def check(name, *arguments, cwd=ROOT, **options):
@@ -32,7 +34,7 @@ def test_alerts_and_the_scrape_config():
 
 
 def test_the_dashboard_and_alerts_ask_for_metrics_that_exist(tmp_path):
-    measured = metrics.Metrics(1)
+    measured = metrics.Metrics(1, Admission(ServerSettings()))
     measured.add_model("m")
     measured.count_event("m", Event("turn_end", 1, 1, 0, 0.5, 1, "complete"))
     exposed = metrics.render({"a": measured.collect(), "": Follower("bundled").metrics()}).decode()

@@ -1,13 +1,17 @@
 import asyncio
+import os
+import subprocess
+import sys
 import time
+from contextlib import contextmanager, nullcontext, suppress
 
 import psutil
+import pytest
 
 from support.commands import wait_for
 from support.server import samples, served
 from support.traffic import LiveCall
-from turncue.audio.pcm import to_int16
-from turncue.evaluation.speed import call_like_audio
+from turncue_flows.serving.loadtest.runner import calls_to_play
 from turncue_flows.serving.loadtest.traffic import TARGET_S, trial
 from turncue_flows.serving.settings import ServerSettings
 
@@ -84,10 +88,44 @@ def test_3_a_killed_replica_costs_only_its_own_streams(two_turns, tmp_path, show
     show(f"{before[lost]:.0f} of 10 streams were lost, and a new replica was ready after {back_s:.0f} s")
 
 
-def test_6_at_twice_its_capacity_admitted_streams_keep_their_latency(tmp_path, show):
-    capacity, audio = ServerSettings().max_streams, to_int16(call_like_audio(120))
-    with served("--workdir", tmp_path) as (_, address):
-        streams, p99_s = asyncio.run(trial(f"ws://{address}/v1/stream", audio, 0.08, 2 * capacity, seconds=20))
-    show(f"{streams} of {2 * capacity} streams were admitted, with a p99 of {1000 * p99_s:.0f} ms")
-    assert streams == capacity
-    assert p99_s < TARGET_S
+@contextmanager
+def held_to_half_a_core(server):
+    """All of its processes share one core with a busy loop. The callers keep to the other cores."""
+    shared, *others = everywhere = sorted(os.sched_getaffinity(0))
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            os.sched_setaffinity(busy.pid, [shared])
+            for process in psutil.Process(server.pid).children(recursive=True):
+                with suppress(psutil.NoSuchProcess, ProcessLookupError):
+                    for thread in process.threads():
+                        with suppress(ProcessLookupError):
+                            os.sched_setaffinity(thread.id, [shared])
+            os.sched_setaffinity(0, others or everywhere)
+            yield
+        finally:
+            busy.kill()
+            os.sched_setaffinity(0, everywhere)
+
+
+@pytest.mark.parametrize("cpu", ["two cores", "half a core"])
+def test_6_at_twice_max_streams_admitted_streams_keep_their_latency(cpu, tmp_path, show):
+    tried, audio = 2 * ServerSettings().max_streams, calls_to_play()
+    held = held_to_half_a_core if cpu == "half a core" else nullcontext
+    with served("--workdir", tmp_path) as (server, address), held(server):
+        outcome = asyncio.run(trial(f"ws://{address}/v1/stream", audio, 0.08, tried))
+    show(f"{outcome.admitted} of {tried} streams were admitted, with a p99 of {1000 * outcome.p99_s:.0f} ms")
+    assert outcome.admitted + len(outcome.refusals) == tried
+    assert 100 <= outcome.admitted <= tried // 2
+    assert outcome.p99_s < TARGET_S
+    assert max(outcome.refusals) < 1.5
+
+
+def test_6_a_replica_that_lags_gets_another_long_before_max_streams(tmp_path, show):
+    options = ["--max-replicas", 2, "--set", "max_lag_s=0.002", "--workdir", tmp_path]
+    with served(*BEHIND_HAPROXY, *options) as (_, address):
+        assert len(streams_by_replica(address)) == 1
+        outcome = asyncio.run(trial(f"ws://{address}/v1/stream", calls_to_play(), 0.08, 200, seconds=20))
+        wait_for(lambda: len(streams_by_replica(address)) == 2, 60)
+    assert outcome.refusals
+    assert not outcome.was_cut_short
+    show(f"it came at {outcome.admitted} streams")

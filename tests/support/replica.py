@@ -10,6 +10,7 @@ from support.commands import wait_for
 from turncue_flows.compute.cluster import free_port
 from turncue_flows.serving.control.coordinator import Coordinator
 from turncue_flows.serving.control.plan import Plan
+from turncue_flows.serving.replica.admission import Admission
 from turncue_flows.serving.replica.app import build_app
 from turncue_flows.serving.settings import ServerSettings
 
@@ -40,7 +41,8 @@ class Replica:
 def replica(port=None, **settings):
     settings, port = ServerSettings(anonymous=True, **settings), port or free_port()
     running = Replica(settings, port)
-    server = uvicorn.Server(uvicorn.Config(build_app(settings, running.ask), port=port, log_config=None))
+    app = build_app(settings, running.ask, Admission(settings))
+    server = uvicorn.Server(uvicorn.Config(app, port=port, log_config=None))
     (thread := threading.Thread(target=server.run, daemon=True)).start()
     try:
         wait_for(lambda: server.started or not thread.is_alive())

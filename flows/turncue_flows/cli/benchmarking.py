@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from turncue.bundle import resolve
-from turncue.core.errors import TurncueError
 from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
 from turncue_flows.cli import tables
@@ -20,7 +19,7 @@ app = typer.Typer()
 @app.command(short_help="Measure CPU cost, or a server's capacity.", epilog="Example: turncue bench --load")
 def bench(
     model: ModelOption = None,
-    seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round.")] = 120,
+    seconds: Annotated[float, typer.Option(min=10, max=3600, help="Of audio in each round or load test.")] = 120,
     audio: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="Your own whole calls: files, folders or Parquet.")
     ] = None,
@@ -35,14 +34,14 @@ def bench(
     from turncue.evaluation.speed import first_calls, measure
 
     folder = Workdir.choose(workdir)
-    if audio and (load or url):
-        raise TurncueError("--audio is for the CPU cost; a load test plays its own audio")
+    calls = first_calls(audio, seconds, user_channel) if audio else []
     if load or url:
         require_extra("serve", "a load test")
-        from turncue_flows.serving.loadtest.runner import load_test_own, load_test_url
+        from turncue_flows.serving.loadtest.runner import calls_to_play, load_test_own, load_test_url
 
-        results = load_test_url(url) if url else load_test_own(str(resolve(model)), folder)
+        played = calls_to_play(calls)
+        results = load_test_url(url, played) if url else load_test_own(str(resolve(model)), played, folder)
         print(json.dumps(results) if as_json else tables.load_text(results))
         return
-    measures = measure(Detector.load(model), seconds, first_calls(audio, seconds, user_channel) if audio else [])
+    measures = measure(Detector.load(model), seconds, calls)
     print(json.dumps(measures) if as_json else tables.speed_text(measures))

@@ -24,7 +24,7 @@ def serve(
     port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
     no_auth: Annotated[bool, typer.Option("--no-auth", help="Serve the network without a token.")] = False,
     max_streams: Annotated[int | None, typer.Option(help="For each replica. The next is refused.")] = None,
-    max_replicas: Annotated[int | None, typer.Option(help="Above 1, replicas follow the open streams.")] = None,
+    max_replicas: Annotated[int | None, typer.Option(help="Above 1, replicas follow the load.")] = None,
     capture: Annotated[
         str | None, typer.Option(metavar="PLACE", help="Keep calls in this folder or s3:// URI.")
     ] = None,

@@ -1,6 +1,7 @@
 """The Ray Serve application. A Serve config names `turncue_flows.serving.application:build`."""
 
 import asyncio
+import gc
 import logging
 import os
 from typing import Any
@@ -9,9 +10,10 @@ from turncue.core.device import DEVICES
 from turncue_flows.compute import cluster
 from turncue_flows.core.overrides import validated
 from turncue_flows.core.privacy import stop_usage_reports
-from turncue_flows.serving import ray_patches
+from turncue_flows.serving import autoscaling, ray_patches
 from turncue_flows.serving.control import follower
 from turncue_flows.serving.control.coordinator import Coordinator
+from turncue_flows.serving.replica.admission import Admission
 from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.storage import workdir
 
@@ -20,6 +22,8 @@ _PASSED_ON = (workdir.VARIABLE, follower.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "
 _COORDINATOR = "coordinator"
 _END_CALLS_WITHIN_S, _ANSWER_WITHIN_S = 120, 10
 _BEFORE_THE_KILL_S = 15
+# A full garbage collection holds up every call for 0.1 s or more, and finds next to nothing. Python's default is 10.
+_FULL_COLLECTION_EVERY = 1000
 _QUIET = {"enable_access_log": False}
 
 
@@ -41,7 +45,8 @@ def build(args: dict[str, Any]) -> Any:
     scaling = {
         "min_replicas": settings.min_replicas,
         "max_replicas": settings.max_replicas,
-        "target_ongoing_requests": settings.target_load * settings.max_streams,
+        "policy": {"policy_function": f"{autoscaling.__name__}:{autoscaling.replicas_needed.__name__}"},
+        "target_ongoing_requests": settings.target_load,  # which that policy reads as a load
         "upscale_delay_s": settings.scale_up_s,
         "downscale_delay_s": settings.scale_down_s,
         "metrics_interval_s": 2,
@@ -86,16 +91,24 @@ class _Coordinator(Coordinator):
 class _Replica:
     def __init__(self, settings: ServerSettings, coordinator: Any) -> None:
         _prepare_process()
-        self._settings, self._coordinator = settings, coordinator
+        self._settings, self._coordinator, self._admission = settings, coordinator, Admission(settings)
+        gc.set_threshold(*gc.get_threshold()[:2], _FULL_COLLECTION_EVERY)
+
+    async def record_autoscaling_stats(self) -> dict[str, float]:
+        return {autoscaling.LOAD: self._admission.load}
 
     def __serve_build_asgi_app__(self) -> Any:
+        from turncue_flows.serving.replica import shortcut
         from turncue_flows.serving.replica.app import build_app
+
+        shortcut.install()
 
         async def ask(method: str, *arguments: Any) -> Any:
             return await getattr(self._coordinator, method).remote(*arguments)
 
         drained_s, limit_s = ray_patches.time_the_drain(), self._settings.drain_s
-        return build_app(self._settings, ask, lambda: drained_s() > max(limit_s - _BEFORE_THE_KILL_S, limit_s / 2))
+        last_s = max(limit_s - _BEFORE_THE_KILL_S, limit_s / 2)
+        return build_app(self._settings, ask, self._admission, lambda: drained_s() > last_s)
 
 
 def _prepare_process() -> None:

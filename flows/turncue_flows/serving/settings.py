@@ -23,12 +23,13 @@ class CaptureSettings(Config):
 class ServerSettings(Config):
     model: str = BUNDLED
     device: DeviceName | None = Field(None, description="Runs the model in torch there. By default ONNX on the CPU.")
-    max_streams: PositiveInt = Field(200, description="For each replica. The next is refused.")
+    max_streams: PositiveInt = Field(1000, description="For each replica. The next is refused.")
+    max_lag_s: PositiveFloat = Field(0.017, description="A replica that lags by more than this refuses new streams.")
     tape: str | None = Field(None, description="A tape model, for /v1/converse.")
     max_conversations: PositiveInt = Field(2, description="For each replica. The next is refused.")
     min_replicas: PositiveInt = 1
     max_replicas: PositiveInt = 1
-    target_load: float = Field(0.6, gt=0, lt=1, description="The share of max_streams that autoscaling aims at.")
+    target_load: float = Field(0.6, gt=0, lt=1, description="The share of both limits that autoscaling aims at.")
     scale_up_s: NonNegativeFloat = 5
     scale_down_s: NonNegativeFloat = 600
     drain_s: PositiveInt = Field(4 * 3600, description="How long a replica that is leaving waits for its calls.")

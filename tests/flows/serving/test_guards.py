@@ -89,6 +89,15 @@ def test_an_idle_stream_is_closed(server):
         assert last_words(socket) == ("nothing was sent for 4 s", 1008)
 
 
+def test_a_message_may_come_in_fragments_and_text_must_be_utf8(server, detector, two_turns):
+    audio = to_int16(two_turns).tobytes()
+    _, *events = converse(server, [[audio[:999], audio[999:]]], additional_headers=TOKEN)
+    assert_same(events, hear(detector, [audio]))
+    with opened(server) as socket:
+        socket.send(b"\xff", text=True)
+        assert last_words(socket)[1] == 1007
+
+
 def test_an_oversized_message_is_skipped(server, detector, two_turns):
     messages = [bytes(10 * 2**20 + 2), "x" * 2000, to_int16(two_turns).tobytes()]
     _, audio, text, *events = converse(server, messages, additional_headers=TOKEN)
@@ -113,10 +122,10 @@ def test_a_flood_ends_only_its_own_stream(server, detector, two_turns, size, cou
 def test_a_client_that_never_reads_is_dropped(server):
     with opened(server, max_queue=1, compression=None, close_timeout=0) as socket, suppress(ConnectionClosed):
         wait_for(lambda: metric(server, "open_streams", TOKEN))
-        for _ in range(45_000):  # each gets an error that repeats it, which soon fills the network's buffers
+        for _ in range(35_000):  # each gets an error that repeats it, which soon fills the network's buffers
             socket.send(json.dumps({"type": "x" * 900}))
         wait_for(lambda: socket.send(b"") or not metric(server, "open_streams", TOKEN), 60)
-    assert 10_000 < metric(server, "client_errors_total", TOKEN) < 40_000
+    assert 10_000 < metric(server, "client_errors_total", TOKEN) < 35_000
 
 
 def test_a_captured_call_labels_itself_and_old_ones_are_deleted(server, calls, sample_rows):

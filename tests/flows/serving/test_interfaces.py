@@ -138,9 +138,9 @@ def test_a_port_in_use_gets_one_line(server, tmp_path):
 
 
 def test_a_load_trial_times_each_event_from_its_deciding_chunk(server, two_turns):
-    admitted, p99_s = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, tried=3, seconds=3))
-    assert admitted == 3
-    assert 0 < p99_s < np.inf
+    outcome = asyncio.run(trial(f"ws://{server}/v1/stream", to_int16(two_turns), 0.08, tried=3, seconds=3))
+    assert outcome.admitted == 3
+    assert 0 < outcome.p99_s < np.inf
 
 
 def test_detect_names_each_bad_file_and_still_does_the_others(two_turns, tmp_path):

@@ -1,5 +1,6 @@
 """A replica whose models fail, whose callers change their settings, or that stops."""
 
+import asyncio
 import json
 from contextlib import suppress
 from types import SimpleNamespace
@@ -19,6 +20,7 @@ from turncue.audio.pcm import to_int16
 from turncue.client import Client
 from turncue_flows.compute.cluster import free_port
 from turncue_flows.serving.control.plan import Trial
+from turncue_flows.serving.loadtest.traffic import trial
 from turncue_flows.serving.replica import conversations
 
 
@@ -83,6 +85,16 @@ def test_the_champion_takes_over_the_call_of_a_challenger_that_crashes(detector,
     for got, wanted in zip(of_type(said, "turn_end"), (first, second), strict=True):
         assert (got["turn"], got["start"], got["reason"]) == (wanted["turn"], wanted["start"], wanted["reason"])
         assert got["time"] == pytest.approx(wanted["time"], abs=0.25)
+
+
+def test_a_replica_that_lags_refuses_new_calls_and_keeps_its_own(two_turns):
+    with replica(max_lag_s=1e-6) as running:
+        outcome = asyncio.run(trial(f"ws://{running.address}/v1/stream", to_int16(two_turns), 0.08, 60, 1, 50))
+        assert metric(running.address, "refusals_total", reason="full") == len(outcome.refusals) > 0
+        assert outcome.admitted == 60 - len(outcome.refusals) >= 25
+        assert outcome.waits
+        assert not metric(running.address, "client_errors_total")
+        assert converse(running.address, [])[0]["type"] == "ready"
 
 
 def test_an_update_applies_in_order_with_the_audio(two_turns, tmp_path):

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from turncue.core.errors import ModelFailure, TurncueError
 from turncue_flows.serving.replica import protocol
 from turncue_flows.serving.replica.access import check_access
+from turncue_flows.serving.replica.admission import Admission
 from turncue_flows.serving.replica.conversations import Conversations
 from turncue_flows.serving.replica.heartbeat import Heartbeat
 from turncue_flows.serving.replica.metrics import Metrics
@@ -27,11 +28,14 @@ _PAGE = Path(__file__).parents[1] / "page"
 _PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 
 
-def build_app(settings: ServerSettings, ask: Ask, is_out_of_time: Callable[[], bool] = lambda: False) -> FastAPI:
+def build_app(
+    settings: ServerSettings, ask: Ask, admission: Admission, is_out_of_time: Callable[[], bool] = lambda: False
+) -> FastAPI:
     """`is_out_of_time` says that Ray is about to end this replica, whatever calls it has."""
-    metrics, uploads, sockets = Metrics(settings.max_streams), Uploads(), Sockets(settings)
+    metrics, uploads, sockets = Metrics(settings.max_streams, admission), Uploads(), Sockets(settings)
     models = Models(ask, settings, metrics)
-    streams, conversations = Streams(sockets, models, settings, metrics), Conversations(sockets, ask, settings)
+    streams = Streams(sockets, models, settings, metrics, admission)
+    conversations = Conversations(sockets, ask, settings)
 
     async def stop() -> None:
         await sockets.close_all()

@@ -5,6 +5,7 @@ Nothing here waits. Its streams are touched only between steps, when the batcher
 
 import asyncio
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -35,6 +36,10 @@ class ModelRun:
     stream: Stream
     proxy_metrics: ProxyMetrics = field(default_factory=ProxyMetrics)
     failed: bool = False
+
+    def __post_init__(self) -> None:
+        # A cycle would keep an ended call, and its model, until one of the replica's rare full collections.
+        self.call = weakref.proxy(self.call)
 
 
 class Call(Session):
@@ -80,7 +85,7 @@ class Call(Session):
     def prepare(self) -> list[ModelRun]:
         """Applies messages in their order until a step is ready, and returns those who are to take it."""
         stream = self.answering.stream
-        if self._standby and self._standby.to_replay and not self.is_ending:
+        if self._standby and self._standby.to_replay and not (self.is_ending or stream.waiting_steps):
             self._standby.to_replay.popleft().feed_to(stream)
         for _ in range(_MESSAGES_PER_TICK):
             if not self._inbox or stream.waiting_steps:

@@ -56,7 +56,7 @@ class Conversations:
                 self._name, self._files = name, files
 
     async def serve(self, socket: WebSocket) -> None:
-        self._sockets.admit(socket, is_full=self._open >= self._settings.max_conversations)
+        await self._sockets.admit(socket, self._has_room)
         if not self._settings.tape:
             raise TurncueError("this server has no tape model; start it with --tape")
         options = protocol.AudioOptions.model_validate(dict(socket.query_params))
@@ -72,6 +72,9 @@ class Conversations:
                 await conversation.hold(socket, self._model, self._threads)
         finally:
             self._open -= 1
+
+    async def _has_room(self) -> bool:
+        return self._open < self._settings.max_conversations
 
 
 class _Conversation(Session):

@@ -1,18 +1,19 @@
 """Prometheus metrics. Each replica keeps its own, and any of them answers for all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from types import SimpleNamespace
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
 from turncue import Event
+from turncue_flows.serving.replica.admission import Admission
 
 _STEP_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 _WAIT_BUCKETS_S = (0.2, 0.4, 0.6, 0.8, 1.2, 2, 3)
 
 
 class Metrics:
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, admission: Admission) -> None:
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -21,7 +22,12 @@ class Metrics:
         def histogram(name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
             return Histogram(f"turncue_{name}", meaning, ["model"], registry=registry, buckets=buckets)
 
-        Gauge("turncue_max_streams", "The most streams that a replica takes.", registry=registry).set(capacity)
+        def gauge(name: str, meaning: str, read: Callable[[], float]) -> None:
+            Gauge(f"turncue_{name}", meaning, registry=registry).set_function(read)
+
+        gauge("max_streams", "The most streams that a replica takes.", lambda: capacity)
+        gauge("lag_seconds", "How long a tick's audio takes to read and decide, smoothed.", lambda: admission.lag_s)
+        gauge("load", "By streams or by lag, whichever is higher. At 1 it refuses streams.", lambda: admission.load)
         self.open_streams = Gauge("turncue_open_streams", "Streams open now.", ["model"], registry=registry)
         self.audio = counter("audio_seconds", "Live audio heard.", "model")
         self.cutoffs = counter("cutoffs", "Turns after whose end the user carried on at once.", "model")

@@ -17,8 +17,10 @@ from turncue import Detector
 from turncue.canary.statistics import Role
 from turncue.core.clock import STEP_SAMPLES
 from turncue.core.errors import ModelFailure
+from turncue.streaming.engine import OnnxEngine
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.serving.replica.metrics import Metrics
+from turncue_flows.serving.replica.slots import ReservedSlots
 from turncue_flows.serving.settings import ServerSettings
 
 log = logging.getLogger("ray.serve")
@@ -26,6 +28,8 @@ _FIRST_RETRY_S, _LONGEST_RETRY_S = 1, 60
 _CHALLENGER_LOAD_TRIES = 3
 _PLAN_LASTS_S = 30
 _MAX_UNSENT_REPORTS = 100_000
+_SLOTS_FOR_UPLOADS = 256  # each may borrow a batch of them
+_MOST_RESERVED_SLOTS = 4096
 
 Ask = Callable[..., Awaitable[Any]]  # calls the coordinator's method of that name
 
@@ -37,6 +41,11 @@ class Model:
     name: str
     detector: Detector
     files: tempfile.TemporaryDirectory[str]
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether its steps are short enough for the event loop."""
+        return isinstance(self.detector.engine, OnnxEngine)
 
 
 class Routing(NamedTuple):
@@ -67,6 +76,7 @@ class Models:
 
     def __init__(self, ask: Ask, settings: ServerSettings, metrics: Metrics) -> None:
         self._ask, self._device, self._metrics = ask, settings.device, metrics
+        self._slots = min(settings.max_streams + _SLOTS_FOR_UPLOADS, _MOST_RESERVED_SLOTS)
         self._loaded: dict[str, Model] = {}
         self._retries: dict[str, _Retry] = {}
         self._loading: asyncio.Task[None] | None = None
@@ -149,6 +159,8 @@ class Models:
 
     def _load_and_warm_up(self, folder: str) -> Detector:
         detector = Detector.load(folder, device=self._device)
+        if isinstance(engine := detector.engine, OnnxEngine):
+            engine.slots = ReservedSlots(engine.slots, self._slots)
         with detector.stream() as stream:
             stream.push(np.zeros(STEP_SAMPLES, np.float32))
         return detector

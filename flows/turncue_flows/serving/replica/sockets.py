@@ -4,14 +4,14 @@ import asyncio
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from fastapi import WebSocket, WebSocketDisconnect
 from fastapi.responses import JSONResponse
 
-from turncue_flows.serving.replica import access, protocol
+from turncue_flows.serving.replica import access, protocol, shortcut
 from turncue_flows.serving.replica.metrics import Metrics
 from turncue_flows.serving.settings import ServerSettings
 
@@ -28,9 +28,9 @@ class Sockets:
         self._settings, self._is_stopping = settings, False
         self._sessions: set[Session] = set()
 
-    def admit(self, socket: WebSocket, *, is_full: bool) -> None:
+    async def admit(self, socket: WebSocket, has_room: Callable[[], Awaitable[bool]]) -> None:
         access.check_access(socket, self._settings)
-        if is_full or self._is_stopping:
+        if not await has_room() or self._is_stopping:
             state = "stopping" if self._is_stopping else "full"
             raise protocol.Refusal(503, state, f"the server is {state}; try again in {protocol.RETRY_AFTER_S} s")
 
@@ -95,6 +95,7 @@ class Session(ABC):
     async def run(self, socket: WebSocket) -> None:
         tasks: list[asyncio.Task[None]] = []
         try:
+            shortcut.divert(socket, self._receive)
             await socket.accept(access.subprotocol_of(socket))
             tasks += map(asyncio.create_task, (self._read(socket), self._write(socket), self._watch()))
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -105,9 +106,12 @@ class Session(ABC):
 
     async def _read(self, socket: WebSocket) -> None:
         while (message := await socket.receive())["type"] != "websocket.disconnect":
-            self._check_limits()
-            if not self.is_ending:
-                self.take(message["text"] if message.get("bytes") is None else message["bytes"])
+            self._receive(message["text"] if message.get("bytes") is None else message["bytes"])
+
+    def _receive(self, message: bytes | str) -> None:
+        self._check_limits()
+        if not self.is_ending:
+            self.take(message)
 
     def _check_limits(self) -> None:
         earned = ((now := time.monotonic()) - self._heard_at) * protocol.MESSAGES_PER_S

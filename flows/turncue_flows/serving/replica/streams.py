@@ -10,6 +10,7 @@ from fastapi import WebSocket
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.control.plan import CallReport
 from turncue_flows.serving.replica import protocol
+from turncue_flows.serving.replica.admission import Admission
 from turncue_flows.serving.replica.batcher import Batcher
 from turncue_flows.serving.replica.call import Call, ModelRun
 from turncue_flows.serving.replica.metrics import Metrics
@@ -21,14 +22,16 @@ _MAX_UNSTORED_CALLS = 200
 
 
 class Streams:
-    def __init__(self, sockets: Sockets, models: Models, settings: ServerSettings, metrics: Metrics) -> None:
+    def __init__(
+        self, sockets: Sockets, models: Models, settings: ServerSettings, metrics: Metrics, admission: Admission
+    ) -> None:
         self._sockets, self._models, self._settings, self._metrics = sockets, models, settings, metrics
-        self._batcher, self._open = Batcher(metrics, self._failed), 0
+        self._admission, self._batcher = admission, Batcher(metrics, admission, self._failed)
         self._storing = ThreadPoolExecutor(1, thread_name_prefix="capture")
         self._unstored: set[Recorder] = set()
 
     async def serve(self, socket: WebSocket) -> None:
-        self._sockets.admit(socket, is_full=self._open >= self._settings.max_streams)
+        await self._sockets.admit(socket, self._admission.wait_for_room)
         options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
         call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
         model, capture = call.answering.model.name, self._settings.capture
@@ -37,12 +40,12 @@ class Streams:
                 call.recorder = Recorder(capture, options.sample_rate, model)
             except OSError:
                 self._metrics.capture_failures.inc()
-        self._open += 1
+        self._admission.opened()
         with self._sockets.holding(call):
             await call.run(socket)
 
     async def wait_until_stored(self) -> None:
-        while self._open or self._unstored:
+        while self._admission.open_streams or self._unstored:
             await asyncio.sleep(0.02)
 
     def _failed(self, run: ModelRun) -> None:
@@ -52,7 +55,7 @@ class Streams:
         run.call.fail(run)
 
     def _ended(self, call: Call) -> None:
-        self._open -= 1
+        self._admission.closed()
         for run in call.runs:
             if call.trial and not run.failed:
                 self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), failed=False))
