@@ -86,7 +86,7 @@ class Call(Session):
         """Applies messages in their order until a step is ready, and returns those who are to take it."""
         stream = self.answering.stream
         if self._standby and self._standby.to_replay and not (self.is_ending or stream.waiting_steps):
-            self._standby.to_replay.popleft().feed_to(stream)
+            self._standby.replay_next(stream)
         for _ in range(_MESSAGES_PER_TICK):
             if not self._inbox or stream.waiting_steps:
                 break

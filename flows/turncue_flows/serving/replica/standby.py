@@ -36,6 +36,8 @@ class Standby:
         self._step = buffer.begin_session()
         self.to_replay += [*buffer.steps(self._step, buffer.fed), Step(buffer.rest, failed.playback, failed.eagerness)]
         options = self._options.model_copy(update={"offset": buffer.time_of(self._step)})
-        stream = self.champion.detector.stream(**options.for_stream())
-        stream.keep(np.zeros(0, np.float32), self._partial_sample)
-        return stream
+        return self.champion.detector.stream(**options.for_stream())
+
+    def replay_next(self, stream: Stream) -> None:
+        self.to_replay.popleft().feed_to(stream)
+        stream.keep(np.zeros(0, np.float32), self._partial_sample)  # the client's next message completes it
