@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Literal
+from typing import Literal, Unpack
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from turncue.client import Client
 from turncue.core.clock import STEP_S
 from turncue.core.errors import TurncueError
 from turncue.streaming.aio.stream import AsyncStream
-from turncue.streaming.controls import checked_eagerness
+from turncue.streaming.controls import Changes, Settings
 from turncue.streaming.detector import Detector
-from turncue.streaming.events import CLOSERS, Event
+from turncue.streaming.events import CLOSERS, Event, Frame
 
 _PATIENCE_S = 1.5  # a caller is waiting
 _MUTED_AFTER_S = 0.5
@@ -25,7 +25,10 @@ Source = Detector | Client | str | None  # a model, a server or its address, or 
 
 
 class CallAudio:
-    """Calls `on_event` on the event loop. It starts with the first audio, whose rate it takes."""
+    """Calls `on_event` on the event loop. It starts with the first audio, whose rate it takes.
+
+    `on_frame` hears of the steps that the network is awake for.
+    """
 
     def __init__(
         self,
@@ -33,13 +36,16 @@ class CallAudio:
         eagerness: Eagerness,
         on_event: Callable[[Event], None],
         encoding: Literal["pcm16", "mulaw"] = "pcm16",
+        on_frame: Callable[[Frame], None] | None = None,
     ) -> None:
         self.playback = self.turn_is_open = False
         self._source = Client(source) if isinstance(source, str) else source
-        self._eagerness, self._on_event, self._encoding = checked_eagerness(eagerness), on_event, encoding
+        self._settings = Settings().changed({"eagerness": eagerness})
+        self._on_event, self._on_frame, self._encoding = on_event, on_frame, encoding
         self._sample_bytes = 2 if encoding == "pcm16" else 1
         self._stream: AsyncStream | None = None
-        self._tasks: list[asyncio.Task[None]] = []
+        self._passing_on: asyncio.Task[None] | None = None
+        self._gap_timer: asyncio.TimerHandle | None = None
         self._heard_at = 0.0
         self._rate = self._step_bytes = 0
         self._rest = b""  # of a step that is not whole yet
@@ -47,6 +53,20 @@ class CallAudio:
     @property
     def seconds(self) -> float:
         return self._stream.seconds + len(self._rest) / self._sample_bytes / self._rate if self._stream else 0
+
+    @property
+    def settings(self) -> Settings:
+        return self._stream.settings if self._stream else self._settings
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        if self._stream:
+            self._stream.update(**changes)
+        else:
+            self._settings = self._settings.changed(changes)
+
+    def has_decided(self, seconds: float) -> bool:
+        """Whether the detector has heard every whole step up to then."""
+        return not self._stream or self._stream.decided_seconds > seconds - STEP_S - 1e-6
 
     def hear(self, audio: bytes, sample_rate: int, channels: int = 1) -> None:
         """Several channels are interleaved 16-bit samples."""
@@ -62,10 +82,15 @@ class CallAudio:
         source = self._source
         opened = source.async_stream if isinstance(source, Client) else partial(AsyncStream, source)
         self._stream = opened(
-            sample_rate, eagerness=self._eagerness, encoding=self._encoding, patience_s=_PATIENCE_S, fall_back=True
+            sample_rate,
+            encoding=self._encoding,
+            frames="awake" if self._on_frame else False,
+            patience_s=_PATIENCE_S,
+            fall_back=True,
+            **self._settings.as_options(),
         )
         self._rate, self._step_bytes, self._rest = sample_rate, round(STEP_S * sample_rate) * self._sample_bytes, b""
-        self._tasks = [asyncio.create_task(work(self._stream)) for work in (self._pass_on, self._fill_gaps)]
+        self._passing_on = asyncio.create_task(self._pass_on(self._stream))
         return self._stream
 
     def _feed(self, stream: AsyncStream, audio: bytes) -> None:
@@ -77,23 +102,32 @@ class CallAudio:
             stream.feed(steps)
 
     async def close(self) -> None:
-        stream, tasks, self._stream, self._tasks = self._stream, self._tasks, None, []
-        if stream:
+        self._settings, self.turn_is_open = self.settings, False
+        stream, passing_on, self._stream, self._passing_on = self._stream, self._passing_on, None, None
+        self._watch_for_gap(None)
+        if stream and passing_on:
             stream.abandon()
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        self.turn_is_open = False
+            passing_on.cancel()
+            await asyncio.gather(passing_on, return_exceptions=True)
 
     async def _pass_on(self, stream: AsyncStream) -> None:
-        async for event in stream:
-            assert isinstance(event, Event)
-            self.turn_is_open = event.type not in CLOSERS
-            self._on_event(event)
+        async for output in stream:
+            if isinstance(output, Event):
+                self.turn_is_open = output.type not in CLOSERS
+                self._watch_for_gap(_MUTED_AFTER_S if self.turn_is_open else None)
+                self._on_event(output)
+            elif self._on_frame:
+                self._on_frame(output)
 
-    async def _fill_gaps(self, stream: AsyncStream) -> None:
+    def _watch_for_gap(self, after_s: float | None) -> None:
+        if self._gap_timer:
+            self._gap_timer.cancel()
+        self._gap_timer = None if after_s is None else asyncio.get_running_loop().call_later(after_s, self._fill_gap)
+
+    def _fill_gap(self) -> None:
         """The detector's only clock is the audio, so without this a turn cut short by muting would never end."""
-        while True:
-            await asyncio.sleep(STEP_S if self.turn_is_open else _MUTED_AFTER_S)
-            if self.turn_is_open and time.monotonic() - self._heard_at > _MUTED_AFTER_S:
-                self._feed(stream, encode_chunk(np.zeros(round(STEP_S * self._rate), np.float32), self._encoding))
+        assert self._stream
+        left_s = self._heard_at + _MUTED_AFTER_S - time.monotonic()
+        if left_s <= 0:
+            self._feed(self._stream, encode_chunk(np.zeros(round(STEP_S * self._rate), np.float32), self._encoding))
+        self._watch_for_gap(max(left_s, STEP_S))

@@ -11,7 +11,7 @@ _SLACK_S = 1e-6
 class Continuity:
     def __init__(self, start: float) -> None:
         self.decided = start  # all that was to be said up to this time has been said
-        self._closed_at = self._framed = start
+        self._closed_at = self.framed = start
         self._turn: Event | None = None  # the open turn's latest event
         self._number = 0
         self._is_ending = self._has_interrupted = False
@@ -29,7 +29,7 @@ class Continuity:
 
     def take(self, output: Event | Frame) -> list[Event | Frame]:
         if isinstance(output, Frame):
-            is_new, self._framed = output.time > self._framed + _SLACK_S, max(self._framed, output.time)
+            is_new, self.framed = output.time > self.framed + _SLACK_S, max(self.framed, output.time)
             return [output] if is_new else []
         self._session_has_turn = output.type not in CLOSERS
         if output.type in CLOSERS and output.time < self._replayed_until + _SLACK_S and output.reason != "closed":

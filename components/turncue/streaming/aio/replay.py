@@ -52,6 +52,10 @@ class ReplayBuffer:
     def fed(self) -> int:
         return self._first + len(self._steps)
 
+    @property
+    def decided_seconds(self) -> float:
+        return max(self._continuity.decided, self._continuity.framed)
+
     def time_of(self, step: int) -> float:
         return round(self._offset + step * STEP_S, 6)
 

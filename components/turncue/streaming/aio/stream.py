@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 from websockets.asyncio.client import ClientConnection
 from websockets.exceptions import WebSocketException
@@ -35,7 +35,7 @@ class AsyncStream(StreamControls):
 
     `source` is a model, a server, or None for the bundled model. A server that stays away for `patience_s` raises a
     TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model. Without `capture`, a server
-    that keeps calls does not keep this one.
+    that keeps calls does not keep this one. `frames="awake"` may leave out the steps that the network sleeps through.
     """
 
     __slots__ = (
@@ -50,7 +50,7 @@ class AsyncStream(StreamControls):
         *,
         encoding: Encoding = "pcm16",
         offset: float = 0.0,
-        frames: bool = False,
+        frames: bool | Literal["awake"] = False,
         patience_s: float = 30,
         fall_back: bool = False,
         capture: bool = True,
@@ -76,6 +76,11 @@ class AsyncStream(StreamControls):
     def seconds(self) -> float:
         """The stream's clock at the last sample fed."""
         return self._buffer.time_of(self._buffer.fed) + len(self._buffer.rest) / self.sample_rate
+
+    @property
+    def decided_seconds(self) -> float:
+        """How far the detector is known to have got."""
+        return self._buffer.decided_seconds
 
     @property
     def settings(self) -> Settings:
@@ -147,7 +152,7 @@ class AsyncStream(StreamControls):
     def _begin_session(self) -> tuple[int, dict[str, Any]]:
         """Its first step, and its options."""
         first = self._buffer.begin_session()
-        options = {"sample_rate": self.sample_rate, "frames": self._frames, "offset": self._buffer.time_of(first)}
+        options = {"sample_rate": self.sample_rate, "frames": bool(self._frames), "offset": self._buffer.time_of(first)}
         return first, options | self._buffer.first_settings.as_options()
 
     def _heard(self, outputs: Outputs, step: int | None = None) -> None:
@@ -188,6 +193,8 @@ class AsyncStream(StreamControls):
         if session is None or not session.decided == session.fed == self._buffer.fed - 1:
             return False
         outputs = session.doze(*self._buffer.steps(session.fed, session.fed + 1))
+        if self._frames == "awake":
+            outputs = [output for output in outputs if isinstance(output, Event)]
         self._outputs.extend(self._buffer.merge(outputs, session.decided))
         return session.decided == session.fed and not outputs
 

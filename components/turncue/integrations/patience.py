@@ -1,0 +1,46 @@
+"""Patience that follows the agent's last question."""
+
+from typing import Unpack
+
+from turncue.bundle.policy import Expect
+from turncue.integrations.call_audio import CallAudio
+from turncue.integrations.questions import expected_answer, is_whole_number
+from turncue.streaming.controls import Changes
+
+
+class Patience:
+    """Sets a call's `expect`, unless the app has set it for this answer."""
+
+    def __init__(self, audio: CallAudio, is_automatic: bool) -> None:
+        self._audio, self._is_automatic = audio, is_automatic
+        self._question, self._is_apps = "", False
+        self._expect: Expect | None = None
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        self._audio.update(**changes)
+        if "expect" in changes:
+            self._expect, self._is_apps = changes["expect"], True
+
+    def agent_said(self, text: str) -> None:
+        self._question = text
+        if self._is_automatic and not self._is_apps:
+            self._set(expected_answer(text))
+
+    def user_said(self, text: str) -> None:
+        """`text` is their turn so far."""
+        may_change = self._is_automatic and not self._audio.settings.keep_expect
+        if may_change and self._expect == "digits" and is_whole_number(text, self._question):
+            self._set(None)
+
+    def turn_ended(self, was_answer: bool) -> None:
+        """The stream forgets `expect` at any `turn_end`, though a cough answers nothing."""
+        if not was_answer:
+            self._set(self._expect)
+        elif not self._audio.settings.keep_expect:
+            self._is_apps = False
+            self._set(None)
+
+    def _set(self, expect: Expect | None) -> None:
+        self._expect = expect
+        if expect != self._audio.settings.expect:
+            self._audio.update(expect=expect)
