@@ -20,7 +20,6 @@ from turncue.corpus.labelling.score_cache import ScoreCache
 from turncue.corpus.labelling.teachers import Pause, log_odds, open_teachers, pauses_of, probability
 from turncue.corpus.schema import Label, Row
 from turncue.evaluation.metrics.intervals import estimate, resampling_weights
-from turncue.pretrained.whisper_teacher import WhisperTeacher
 
 _MAX_ROWS = {"getgoing": 2100, "phone_sentences": 300, "dictation": 100}  # of a split
 _CHOICES: list[tuple[TeacherName, ...]] = [("smart-turn",), ("whisper",), ("smart-turn", "whisper")]
@@ -77,8 +76,7 @@ def shown(resampled: np.ndarray) -> str:
 
 
 def main(folder: Path, scores: ScoreCache) -> None:
-    config = LabelConfig(teacher=("smart-turn", "whisper"))
-    teachers = open_teachers(config, choose_here())
+    teachers = open_teachers(LabelConfig(teacher=("smart-turn", "whisper")), choose_here())
 
     def ask(cases: Sequence[Case]) -> dict[TeacherName, list[float | None]]:
         return {name: log_odds(one, [case.pause for case in cases], scores) for name, one in teachers.items()}
@@ -97,12 +95,19 @@ def main(folder: Path, scores: ScoreCache) -> None:
         counts = ends, len(cases) - ends, answers["whisper"].count(None)
         print(source, *counts, *map(shown, [*found, found[2] - found[1]]), sep=" | ", flush=True)
 
-    some = Random(0).sample(everything, _EXACT_PAUSES)
-    whole = WhisperTeacher(config.whisper, choose_here(), padding_stride=1)
+    # Whole padding is slow, so this is a sample. It would hold too few of GetGoing's inner pauses, so all are added.
+    drawn = set(Random(0).sample(range(len(everything)), _EXACT_PAUSES))
+    scarce = {index for index, case in enumerate(everything) if case.source == "getgoing" and not case.is_end}
+    some = [everything[index] for index in sorted(drawn | scarce)]
+    whole = open_teachers(LabelConfig(teacher=("whisper",), padding_stride=1), choose_here())["whisper"]
     exact = probabilities({"whisper": log_odds(whole, [case.pause for case in some], scores)}, ["whisper"])
     thinned = probabilities(ask(some), ["whisper"])
-    print(f"thinned padding against whole, on {len(some)} pauses: correlation {np.corrcoef(thinned, exact)[0, 1]:.3f},")
-    print(f"change in AUC {shown(aucs(some, thinned) - aucs(some, exact))}")
+    print(f"thinned padding against whole: correlation {np.corrcoef(thinned, exact)[0, 1]:.3f}")
+    for source in [*train, "all"]:
+        own = [index for index, case in enumerate(some) if source in (case.source, "all")]
+        cases = [some[index] for index in own]
+        change = aucs(cases, thinned[own]) - aucs(cases, exact[own])
+        print(f"{source}: {len(own)} pauses, AUC changes by {shown(change)}")
 
 
 if __name__ == "__main__":

@@ -45,7 +45,7 @@ def generation_settings(name: str) -> Any:
 class WhisperTeacher:
     context_s = 7
 
-    def __init__(self, name: str, device: Device, padding_stride: int = 16) -> None:
+    def __init__(self, name: str, device: Device, padding_stride: int) -> None:
         self._settings, self._stride = generation_settings(name), padding_stride
         self._tokenizer = AutoTokenizer.from_pretrained(name)
         self._features = WhisperFeatureExtractor(feature_size=config_of(name).num_mel_bins)

@@ -23,8 +23,8 @@ from turncue.pretrained.whisper import encode_thinned
 TINY = "openai/whisper-tiny"
 
 
-def opened(*names):
-    return open_teachers(LabelConfig(teacher=names, whisper=TINY), DEVICES["cpu"])
+def opened(*names, **settings):
+    return open_teachers(LabelConfig(teacher=names, whisper=TINY, **settings), DEVICES["cpu"])
 
 
 def scored(rows, folder, *names):
@@ -72,7 +72,7 @@ def test_whisper_tells_a_whole_request_from_one_that_breaks_off(whisper, clips):
 
 
 def test_thinned_padding_and_batches_hardly_move_a_score(whisper, clips):
-    exact = whisper_teacher.WhisperTeacher(TINY, DEVICES["cpu"], padding_stride=1)
+    exact = opened("whisper", padding_stride=1)["whisper"]
     together = whisper(clips, ["en"] * 6)
     assert np.abs(np.subtract(together[:4], exact(clips[:4], ["en"] * 4))).mean() < 1
     assert together == pytest.approx([whisper([clip], ["en"])[0] for clip in clips], abs=0.2)

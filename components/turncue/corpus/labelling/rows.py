@@ -25,6 +25,7 @@ TeacherName = Literal["smart-turn", "whisper"]
 class LabelConfig(Config):
     teacher: tuple[TeacherName, ...] = Field((), description="The model that scores each pause, or a list of them.")
     whisper: str = Field("openai/whisper-base", description="The teacher `whisper`, by name or folder.")
+    padding_stride: int = Field(16, ge=1, le=64, description="Whisper keeps one in this many frames of its padding.")
     aligner: str | None = Field(None, description="A Whisper model that times the words of rows with only text.")
 
     @field_validator("teacher", mode="before")

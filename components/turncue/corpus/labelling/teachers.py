@@ -45,7 +45,10 @@ class Pause(NamedTuple):
 
 
 def open_teachers(config: LabelConfig, device: Device) -> dict[TeacherName, Teacher]:
-    return {name: _whisper(config.whisper, device) if name == "whisper" else _smart_turn() for name in config.teacher}
+    return {
+        name: _whisper(config.whisper, device, config.padding_stride) if name == "whisper" else _smart_turn()
+        for name in config.teacher
+    }
 
 
 def check_teachers(config: LabelConfig) -> None:
@@ -68,10 +71,10 @@ def _smart_turn() -> Teacher:
 
 
 @cache
-def _whisper(name: str, device: Device) -> Teacher:
+def _whisper(name: str, device: Device, padding_stride: int) -> Teacher:
     from turncue.pretrained.whisper_teacher import WhisperTeacher
 
-    return WhisperTeacher(name, device)
+    return WhisperTeacher(name, device, padding_stride)
 
 
 def with_teacher_scores(rows: Sequence[Row], teachers: Mapping[TeacherName, Teacher], scores: ScoreCache) -> list[Row]:
