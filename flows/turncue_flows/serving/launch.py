@@ -76,6 +76,7 @@ def serving(
         from ray import serve
 
         cluster.send_logs_to(workdir.log)
+        ray_patches.never_start_ray_unasked()
         if "RAY_ADDRESS" in os.environ:
             # Its address would not be ours to choose, and what it runs is not ours to replace.
             if serve.status().proxies:

@@ -11,6 +11,13 @@ from typing import Any
 HOST_VARIABLE = "TURNCUE_SERVED_HOST"
 
 
+def never_start_ray_unasked() -> None:
+    """A handle's late poll would start a new Ray, with none of our settings, while ours shuts down, and hang there."""
+    from ray._private import auto_init_hook
+
+    auto_init_hook.enable_auto_connect = False
+
+
 def keep_grpc_on_loopback() -> None:
     """Once it is built, a replica opens a gRPC port on every interface."""
     from ray.serve._private import replica

@@ -81,6 +81,7 @@ def test_what_we_patch_in_ray_serve_is_still_there_and_still_used():
         ("ray._common.utils", '"ray_current_cluster"'),
         ("ray.scripts.scripts", '__name__ == "__main__"'),
         # Serving.
+        ("ray._private.auto_init_hook", "if enable_auto_connect and"),
         ("ray.serve._private.replica", '"__serve_build_asgi_app__"'),
         ("ray.serve._private.replica", "self._direct_ingress_http_server ="),
         ("ray.serve._private.http_util", "enable_so_reuseport: bool"),
