@@ -38,7 +38,8 @@ tools:
 # Pipecat's pins differ from the platform's, so the frameworks get the base package in an environment of their own.
 .venv-frameworks/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-frameworks
-	.venv-frameworks/bin/pip install --quiet --no-compile --editable ".[pipecat,livekit,twilio]" $(FRAMEWORKS) pytest pyarrow
+	.venv-frameworks/bin/pip install --quiet --no-compile --editable ".[pipecat,livekit,twilio]" $(FRAMEWORKS) \
+		livekit-plugins-openai pytest pyarrow
 	touch $@
 
 test: lint tools .venv-frameworks/installed

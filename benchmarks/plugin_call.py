@@ -73,7 +73,7 @@ async def in_livekit(detector: str, frames: list[bytes]) -> None:
     from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, Agent, AgentSession, inference, stt
     from livekit.agents.voice import io
 
-    from turncue.integrations.livekit import TurncueAgent, session_options
+    from turncue.integrations.livekit import TurncueSession
 
     call, is_over = paced(frames), asyncio.Event()
 
@@ -96,15 +96,16 @@ async def in_livekit(detector: str, frames: list[bytes]) -> None:
         def stream(self, **_: Any) -> Listening:
             return Listening(stt=self, conn_options=DEFAULT_API_CONNECT_OPTIONS)
 
-    options: dict[str, Any] = session_options()
+    options: dict[str, Any] = {}
     if detector == "bare":
         options = {"vad": None, "turn_handling": {"turn_detection": "manual"}}
     elif detector == "own":
         local_model = inference.TurnDetector(version="v1-mini")
         options = {"turn_handling": {"turn_detection": local_model, "interruption": {"mode": "vad"}}}
-    session = AgentSession(stt=SilentSTT(capabilities=stt.STTCapabilities(True, False)), **options)
+    session_class = TurncueSession if detector == "session" else AgentSession
+    session = session_class(stt=SilentSTT(capabilities=stt.STTCapabilities(True, False)), **options)
     session.input.audio = Microphone(label="microphone")
-    await session.start((TurncueAgent if detector == "agent" else Agent)(instructions=""))
+    await session.start(Agent(instructions=""))
     await is_over.wait()
     await session.aclose()
 

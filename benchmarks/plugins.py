@@ -21,7 +21,7 @@ _PLAYER = [_HERE.parent / ".venv-frameworks/bin/python", _HERE / "plugin_call.py
 _RIVALS = {
     "pipecat-strategies": "pipecat-own",
     "pipecat-analyzer": "pipecat-own",
-    "livekit-agent": "livekit-own",
+    "livekit-session": "livekit-own",
     "twilio-call": "pipecat-own",
 }
 
