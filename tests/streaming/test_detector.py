@@ -192,3 +192,14 @@ def test_a_bundle_of_links_loads(tmp_path, pcm, expected, link):
     for file in original.iterdir():
         getattr(tmp_path / "linked" / file.name, link)(file)
     assert_same(hear(Detector.load(tmp_path / "linked"), [pcm[16000]], frames=True), expected[16000])
+
+
+def test_reserved_slots_stay_where_they_are_as_streams_come_and_go():
+    detector = Detector.load()
+    slots = detector.engine.slots
+    slots.reserve(100, lambda spec, count: np.zeros((count, *spec.shape), np.float32))
+    arrays = slots.arrays
+    for stream in [detector.stream() for _ in range(100)]:
+        stream.close()
+    assert slots.arrays is arrays
+    assert len([detector.stream() for _ in range(101)]) == 101

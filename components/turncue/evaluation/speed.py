@@ -28,7 +28,7 @@ _SMALL_CHUNK = 320
 _ROUNDS = 3
 _TALK_S, _HISS_S = 2.0, 31
 _BABBLE_S, _TALKERS, _BABBLE_DB = 47, 6, -43
-_CALLERS_SHARE = 0.1  # of real calls to a voice agent, in which the caller has the floor
+CALLERS_SHARE = 0.1  # of real calls to a voice agent, in which the caller has the floor
 
 Measures = dict[str, dict[str, float]]
 
@@ -89,7 +89,7 @@ def measure(detector: Detector, seconds: float, calls: Sequence[Samples] = ()) -
     """For each measure, turncue's milliseconds, the baseline's, and their ratio. `calls` replace the built-in one."""
     # The baseline is spared Pipecat's loudness meter, which our copy of it would make look slower than it is.
     baseline, dense = SileroSmartTurn(with_volume=False), call_like_audio(seconds)
-    calls = calls or [call_like_audio(seconds, _CALLERS_SHARE)]
+    calls = calls or [call_like_audio(seconds, CALLERS_SHARE)]
     kinds = {
         "Whole calls": calls,
         "Dense speech": [dense],

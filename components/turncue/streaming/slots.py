@@ -20,6 +20,12 @@ class Slots:
         self._free: list[int] = []
         self.positions = np.zeros(0, np.int64)
         self._most_in_use = 0  # since the arrays were made
+        self._reserved = 0
+
+    def reserve(self, count: int, zeros: Callable[[StateSpec, int], Any]) -> None:
+        """Room for that many for good. Growing or shrinking copies every stream's state, while they all wait."""
+        self._reserved, self._zeros = count, zeros
+        self._move()
 
     @property
     def in_use(self) -> int:
@@ -37,7 +43,7 @@ class Slots:
 
     def release(self, slot: int) -> None:
         heapq.heappush(self._free, slot)
-        if self._most_in_use > max(_KEPT_SLOTS, 4 * self.in_use):
+        if self._most_in_use > max(_KEPT_SLOTS, self._reserved, 4 * self.in_use):
             self._move()
 
     def copy(self, source: int, target: int) -> None:
@@ -77,7 +83,7 @@ class Slots:
     def _move(self) -> None:
         """To new arrays with room for one more. On a CPU, their slots take no memory until they are used."""
         used = set(range(len(self.positions))) - set(self._free)
-        size = 1 << max([len(used), *used]).bit_length()
+        size = max(self._reserved, 1 << max([len(used), *used]).bit_length())
         arrays, positions = {spec.name: self._zeros(spec, size) for spec in self._specs}, np.zeros(size, np.int64)
         for new, old in zip((positions, *arrays.values()), (self.positions, *self.arrays.values()), strict=True):
             for slot in used:

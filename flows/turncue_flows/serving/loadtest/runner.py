@@ -12,7 +12,7 @@ import numpy as np
 from turncue.audio.pcm import to_int16
 from turncue.core.clock import Samples
 from turncue.core.errors import TurncueError
-from turncue.evaluation.speed import call_like_audio
+from turncue.evaluation.speed import CALLERS_SHARE, call_like_audio
 from turncue_flows.compute import cluster
 from turncue_flows.serving.launch import Ingress, serving
 from turncue_flows.serving.loadtest.traffic import most_streams
@@ -20,12 +20,11 @@ from turncue_flows.serving.settings import ServerSettings
 from turncue_flows.storage.workdir import Workdir
 
 _MESSAGES_S = (0.08, 0.02)
-_SPEECH_SHARE = 0.1
 
 
 def calls_to_play(calls: Sequence[Samples] = ()) -> np.ndarray:
     """Whole calls end to end, as int16. By default, audio with as much speech as callers have."""
-    return to_int16(np.concatenate(calls) if calls else call_like_audio(120, _SPEECH_SHARE))
+    return to_int16(np.concatenate(calls) if calls else call_like_audio(120, CALLERS_SHARE))
 
 
 def load_test_url(url: str, audio: np.ndarray) -> list[dict[str, Any]]:

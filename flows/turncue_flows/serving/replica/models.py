@@ -20,7 +20,7 @@ from turncue.core.errors import ModelFailure
 from turncue.streaming.engine import OnnxEngine
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.serving.replica.metrics import Metrics
-from turncue_flows.serving.replica.slots import ReservedSlots
+from turncue_flows.serving.replica.slots import untouched_zeros
 from turncue_flows.serving.settings import ServerSettings
 
 log = logging.getLogger("ray.serve")
@@ -160,7 +160,7 @@ class Models:
     def _load_and_warm_up(self, folder: str) -> Detector:
         detector = Detector.load(folder, device=self._device)
         if isinstance(engine := detector.engine, OnnxEngine):
-            engine.slots = ReservedSlots(engine.slots, self._slots)
+            engine.slots.reserve(self._slots, untouched_zeros)
         with detector.stream() as stream:
             stream.push(np.zeros(STEP_SAMPLES, np.float32))
         return detector
