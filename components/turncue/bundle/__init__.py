@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, ValidationError, field_validator, model_validator
 
 from turncue.bundle.policy import (
     AnswerPolicy,
@@ -75,6 +75,11 @@ class DetectorManifest(Manifest):
     thresholds: dict[Eagerness, Policy] = Field(default_factory=default_policies)
     answers: dict[Expect, AnswerPolicy] = Field(default_factory=default_answers)
     sleep: SleepConfig | None = Field(None, description="Without it, the network hears every step.")
+
+    @field_validator("answers")
+    @classmethod
+    def _has_every_kind(cls, given: dict[Expect, AnswerPolicy]) -> dict[Expect, AnswerPolicy]:
+        return default_answers() | given
 
     def load_detector(self, folder: Path, threads: int, device: DeviceName | None) -> Any:
         """A `Detector`, which this package lies too low to name."""

@@ -50,21 +50,31 @@ class Policy(Config):
 
 
 class AnswerPolicy(Config):
-    """When a turn ends while one kind of answer is expected."""
+    """When a turn ends while one kind of answer is expected. What it leaves out is as the eagerness has it."""
 
-    end: Probability
-    min_silence_s: float = Field(ge=0)
-    timeout_s: float = Field(gt=0)
+    end: Probability | None = None
+    min_silence_s: float | None = Field(None, ge=0)
+    timeout_s: float | None = Field(None, gt=0)
+    pause_factor: float = Field(0, ge=0, description="Quiet must also last this many times the turn's longest pause.")
+    brief_s: float = Field(0, ge=0, description="A turn that is no longer than this, and is not noise,")
+    brief_silence_s: float = Field(0, ge=0, description="ends after this much quiet, whatever `p_end` is.")
+
+    def over(self, policy: Policy) -> Policy:
+        own = {"end": self.end, "min_silence_s": self.min_silence_s, "timeout_s": self.timeout_s}
+        return policy.model_copy(update={name: value for name, value in own.items() if value is not None})
 
 
 def default_answers() -> dict[Expect, AnswerPolicy]:
-    patient = AnswerPolicy(end=0.5, min_silence_s=1.2, timeout_s=3)
+    """For a bundle that has none. Those of format 1 rely on these, so a model is retuned in its bundle only."""
+    dictated = AnswerPolicy(
+        end=0.2, min_silence_s=0.8, timeout_s=2, pause_factor=1.5, brief_s=4, brief_silence_s=2
+    )
     return {
-        "yes_no": AnswerPolicy(end=0.5, min_silence_s=0.16, timeout_s=2.5),
-        "digits": AnswerPolicy(end=0.5, min_silence_s=1.76, timeout_s=3),
-        "spelling": patient,
-        "address": patient,
-        "open": patient,
+        "yes_no": AnswerPolicy(brief_s=0.8, brief_silence_s=0.16),
+        "digits": dictated,
+        "spelling": dictated,
+        "address": dictated,
+        "open": AnswerPolicy(end=0.6, min_silence_s=0.96, timeout_s=3, pause_factor=1.25),
     }
 
 

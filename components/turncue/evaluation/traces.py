@@ -11,7 +11,7 @@ import numpy as np
 
 from turncue.audio.effects import with_silence_until
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, within
-from turncue.bundle.policy import Policy
+from turncue.bundle.policy import AnswerPolicy, Policy
 from turncue.core.clock import Samples, Span, step_ends, to_samples
 from turncue.corpus.schema import Label, Row
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
@@ -109,9 +109,10 @@ class Trace:
         p_accept = self.probabilities[model][:, FrameProbabilities._fields.index("p_accept")]
         return float(p_accept[within(step_ends(len(p_accept)), [(self.clip.spans[0][0], self.clip.end + 0.5)])].max())
 
-    def turn_ends(self, model: str, policy: Policy) -> list[Event]:
+    def turn_ends(self, model: str, policy: Policy, answer: AnswerPolicy | None = None) -> list[Event]:
         """With the agent silent the probes do not depend on the policy, so any policy can be replayed."""
         machine, probabilities = TurnMachine(policy), self.probabilities[model]
+        machine.follow(policy, answer, keep_answer=True)
         times = step_ends(len(probabilities)).tolist()
         steps = zip(times, map(FrameProbabilities._make, probabilities.tolist()), strict=True)
         events = [event for step in steps for event in machine.step(*step)] + machine.close(times[-1])

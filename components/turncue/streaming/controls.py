@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
 import numpy as np
 
-from turncue.bundle.policy import Eagerness, Expect
+from turncue.bundle import DetectorManifest
+from turncue.bundle.policy import AnswerPolicy, Eagerness, Expect, Policy
 from turncue.core.errors import TurncueError
 
 
@@ -70,6 +71,21 @@ class Settings(NamedTuple):
             raise TurncueError(f"timeout_s must be at least min_silence_s, and {timeout_s:g} < {min_silence_s:g}")
         eagerness, expect = checked_eagerness(new.eagerness), _checked_expect(new.expect)
         return Settings(eagerness, expect, min_silence_s, timeout_s, _checked_flag("keep_expect", new.keep_expect))
+
+    def policies(self, manifest: DetectorManifest) -> tuple[Policy, AnswerPolicy | None]:
+        if (policy := manifest.thresholds.get(self.eagerness)) is None:
+            raise TurncueError(f"{manifest.name} has no thresholds for {self.eagerness} eagerness")
+        answer = manifest.answers[self.expect] if self.expect else None
+        if self.min_silence_s is None and self.timeout_s is None:
+            return policy, answer
+        if answer:
+            brief_silence_s = max(answer.brief_silence_s, self.min_silence_s or 0)
+            answer = answer.model_copy(update=self._waits(answer.over(policy)) | {"brief_silence_s": brief_silence_s})
+        return policy.model_copy(update=self._waits(policy)), answer
+
+    def _waits(self, policy: Policy) -> dict[str, float]:
+        min_silence_s = policy.min_silence_s if self.min_silence_s is None else self.min_silence_s
+        return {"min_silence_s": min_silence_s, "timeout_s": self.timeout_s or max(policy.timeout_s, min_silence_s)}
 
     def after_turn_end(self) -> "Settings":
         return self if self.keep_expect else self._replace(expect=None)

@@ -4,14 +4,13 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import cache, partial
 from operator import attrgetter
-from typing import TypeVar, Unpack
+from typing import Unpack
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from turncue.audio.pcm import Chunk, Encoding
 from turncue.bundle import DetectorManifest, Ref, read_as, resolve
-from turncue.bundle.policy import AnswerPolicy, Policy
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.device import DeviceName
 from turncue.core.errors import ModelFailure, TurncueError
@@ -34,7 +33,6 @@ _ANSWERS = {
     "p_not_addressed": (State.SUBMIT, State.REJECT_UNADDRESSED),
 }
 _P_END, _P_BACKCHANNEL = map(FrameProbabilities._fields.index, ("p_end", "p_backchannel"))
-_AnyPolicy = TypeVar("_AnyPolicy", Policy, AnswerPolicy)
 
 
 class Detector:
@@ -73,14 +71,6 @@ class Detector:
         check_options(sample_rate, encoding, offset)
         checked = Settings().changed(settings)
         return Stream(self, int(sample_rate), encoding=encoding, settings=checked, offset=offset, frames=frames)
-
-    def policy(self, settings: Settings) -> Policy:
-        if (policy := self.manifest.thresholds.get(settings.eagerness)) is None:
-            raise TurncueError(f"{self.manifest.name} has no thresholds for {settings.eagerness} eagerness")
-        return _with_waits(policy, settings)
-
-    def answer_policy(self, settings: Settings) -> AnswerPolicy | None:
-        return _with_waits(self.manifest.answers[settings.expect], settings) if settings.expect else None
 
     def push_many(self, streams: Sequence[Stream], chunks: Sequence[Chunk]) -> list[list[Event | Frame]]:
         """Give each stream its chunk, and advance them together. If any chunk is refused, none is taken."""
@@ -190,14 +180,6 @@ class Detector:
         probabilities = answers.take(self._answers, axis=1)
         probabilities[:, _P_END] += probabilities[:, _P_BACKCHANNEL]
         return probabilities
-
-
-def _with_waits(policy: _AnyPolicy, settings: Settings) -> _AnyPolicy:
-    if settings.min_silence_s is None and settings.timeout_s is None:
-        return policy
-    min_silence_s = policy.min_silence_s if settings.min_silence_s is None else settings.min_silence_s
-    timeout_s = settings.timeout_s or max(policy.timeout_s, min_silence_s)
-    return policy.model_copy(update={"min_silence_s": min_silence_s, "timeout_s": timeout_s})
 
 
 _LOADING = fork_safe_lock()

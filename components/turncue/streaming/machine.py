@@ -16,6 +16,7 @@ _SLACK_S = 1e-6
 class _Turn:
     start: float
     end: float
+    longest_pause_s: float = 0.0
     ending: bool = False
     overlapped: bool = False  # some of its speech fell during playback
     interrupted: bool = False
@@ -26,15 +27,19 @@ class _Turn:
 
 class TurnMachine:
     def __init__(self, policy: Policy) -> None:
-        self.policy, self.state = policy, State.START
-        self.answer: AnswerPolicy | None = None  # of the kind that is expected, until a turn is accepted
-        self.keeps_answer = False
+        self.follow(policy)
+        self.state = State.START
         self._turn: _Turn | None = None
         self._number = 0
         self._probabilities = FrameProbabilities(0, 0, 0, 0, 0, 0)
         self._time = 0.0
         self._user_power = barge_in.power_of(policy.barge_in.usual_level_db)
         self.transcript: str | None = None
+
+    def follow(self, policy: Policy, answer: AnswerPolicy | None = None, keep_answer: bool = False) -> None:
+        """`answer` holds while the agent listens, and until the next `turn_end` unless it is kept."""
+        self.policy, self.answer, self._keeps_answer = policy, answer, keep_answer
+        self._listening = answer.over(policy) if answer else policy
 
     @property
     def in_turn(self) -> bool:
@@ -59,6 +64,7 @@ class TurnMachine:
 
         self.state, events = State.LISTEN, []
         if speaking:
+            turn.longest_pause_s = max(turn.longest_pause_s, time - STEP_S - turn.end)
             turn.end, turn.overlapped = time, turn.overlapped or playback
             turn.talker = barge_in.after_speech(self.policy.barge_in, turn.talker, probabilities)
             if turn.ending:
@@ -81,16 +87,24 @@ class TurnMachine:
         return self._settle_overlap("closed") if self.in_overlap(playback) else [self._submit("closed")]
 
     def _while_listening(self, turn: _Turn, speaking: bool) -> list[Event]:
-        policy, p_end = self.policy, self._probabilities.p_end
-        rule = self.answer or policy
-        if not speaking and p_end >= rule.end and self._since(turn.end, rule.min_silence_s):
+        policy, p_end = self._listening, self._probabilities.p_end
+        if not speaking and self._is_complete(turn):
             return [self._submit("complete")]
-        if overdue := self._overdue(turn, rule.timeout_s):
+        if overdue := self._overdue(turn, policy.timeout_s):
             return [self._submit(overdue)]
         if not speaking and not turn.ending and p_end >= policy.ending and turn.validity >= policy.accept:
             turn.ending = True
             return [self._event("turn_ending", p_end)]
         return []
+
+    def _is_complete(self, turn: _Turn) -> bool:
+        policy, silence_s = self._listening, self._listening.min_silence_s
+        if answer := self.answer:
+            # Its length says more than its tone: a word is a whole "yes", and one group of digits is not a number.
+            if turn.end - turn.start <= answer.brief_s + _SLACK_S and turn.validity >= policy.accept:
+                return self._since(turn.end, answer.brief_silence_s)
+            silence_s = max(silence_s, answer.pause_factor * turn.longest_pause_s)
+        return self._probabilities.p_end >= policy.end and self._since(turn.end, silence_s)
 
     def _during_playback(self, turn: _Turn, speaking: bool) -> list[Event]:
         policy, probabilities = self.policy, self._probabilities
@@ -138,7 +152,8 @@ class TurnMachine:
         if self._is_valid():
             assert self._turn is not None
             self._user_power = self._turn.talker.power or self._user_power
-            self.answer = self.answer if self.keeps_answer else None
+            if not self._keeps_answer:
+                self.follow(self.policy)
             return self._finish(State.ACCEPT, "turn_end", probabilities.p_end, reason)
         p_reject = 1 - probabilities.p_accept
         cause: Reason = "not_addressed" if probabilities.p_not_addressed > p_reject / 2 else "noise"

@@ -53,7 +53,7 @@ class Stream(StreamControls):
     ) -> None:
         super().__init__(sample_rate)
         self.detector, self._encoding, self._offset, self._frames = detector, encoding, offset, frames
-        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(detector.policy(settings))
+        self.resampler, self.machine = resampler_for(sample_rate), TurnMachine(settings.policies(detector.manifest)[0])
         self._apply(settings)
         self._gate = SleepGate(sleep) if (sleep := detector.manifest.sleep) else None
         self._pending = bytearray(_SAMPLE_BYTES * self.resampler.history)  # it grows and shrinks without being copied
@@ -80,9 +80,8 @@ class Stream(StreamControls):
         self._apply(self.settings.changed(changes))
 
     def _apply(self, settings: Settings) -> None:
-        machine = self.machine
-        machine.policy, machine.answer = self.detector.policy(settings), self.detector.answer_policy(settings)
-        machine.keeps_answer, self._settings = settings.keep_expect, settings
+        self.machine.follow(*settings.policies(self.detector.manifest), keep_answer=settings.keep_expect)
+        self._settings = settings
 
     def push(self, chunk: Chunk) -> list[Event | Frame]:
         """Take an int16 or float array, or bytes in the stream's encoding, of any length."""
