@@ -5,8 +5,8 @@ from typing import Annotated, get_args
 
 import numpy as np
 import typer
-from answer_sets import answer_sets
 
+from answer_sets import answer_sets
 from turncue import Detector, Event
 from turncue.bundle import resolve
 from turncue.bundle.policy import Expect
@@ -47,7 +47,9 @@ def measure(
     for name, kind, rows in answer_sets(data, split):
         for expect in (None, kind):
             delays = [
-                each for first in range(0, len(rows), _BATCH) for each in _delays(detector, rows[first:][:_BATCH], expect)
+                each
+                for first in range(0, len(rows), _BATCH)
+                for each in _delays(detector, rows[first:][:_BATCH], expect)
             ]
             print(f"{name} ({kind}), expect={expect}: {_summary(delays, bool(rows[0].spans))}", flush=True)
 

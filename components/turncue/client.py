@@ -4,7 +4,7 @@ import asyncio
 import threading
 import weakref
 from collections.abc import Coroutine
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from turncue.core.errors import TurncueError
 from turncue.streaming.aio.connection import Server
 from turncue.streaming.aio.replay import Outputs
 from turncue.streaming.aio.stream import AsyncStream
-from turncue.streaming.controls import StreamControls
+from turncue.streaming.controls import Changes, Settings, StreamControls
 
 __all__ = ["AsyncStream", "Client", "RemoteStream"]
 
@@ -39,7 +39,7 @@ class RemoteStream(StreamControls):
     __slots__ = ("_encoding", "_held", "_loop", "_partial_sample", "_samples", "_step_samples", "_stop", "_stream")
 
     def __init__(self, stream: AsyncStream, encoding: Encoding) -> None:
-        super().__init__(stream.sample_rate, stream.eagerness)
+        super().__init__(stream.sample_rate)
         self._stream, self._encoding, self._partial_sample = stream, encoding, b""
         self._held: list[Samples] = []
         self._samples, self._step_samples = 0, resampler_for(stream.sample_rate).step_samples
@@ -58,6 +58,13 @@ class RemoteStream(StreamControls):
 
     def __exit__(self, *_: object) -> None:
         self._stop()
+
+    @property
+    def settings(self) -> Settings:
+        return self._stream.settings
+
+    def update(self, **changes: Unpack[Changes]) -> None:
+        self._stream.update(**changes)  # between pushes, the other thread has no audio to decide
 
     def push(self, chunk: Chunk) -> Outputs:
         if not self._stop.alive:
@@ -82,7 +89,7 @@ class RemoteStream(StreamControls):
         return await self._push_held() + await self._stream.close()
 
     def _result(self, work: Coroutine[None, None, Outputs]) -> Outputs:
-        self._stream.playback, self._stream.eagerness = self.playback, self.eagerness
+        self._stream.playback = self.playback
         try:
             return asyncio.run_coroutine_threadsafe(work, self._loop).result()
         except KeyboardInterrupt:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from turncue.bundle.policy import Policy
+from turncue.bundle.policy import Policy, default_answers
 from turncue.streaming.events import FrameProbabilities
 from turncue.streaming.machine import TurnMachine
 
@@ -15,10 +15,11 @@ BACKCHANNEL = DONE._replace(p_backchannel=0.9)
 DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 
-def run(*stretches, close=False):
+def run(*stretches, close=False, expect=None):
     """Each stretch is a number of steps, their probabilities, and optionally playback."""
     steps = [(probabilities, bool(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
     machine = TurnMachine(Policy())
+    machine.follow(Policy(), default_answers().get(expect))
     events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
     events += machine.close(round(len(steps) * 0.08, 2), steps[-1][1]) if close else []
     return [(event.type, event.time, *([event.reason] if event.reason else [])) for event in events]
@@ -43,6 +44,37 @@ def test_someone_who_trails_off_gets_one_timeout():
 
 def test_sound_that_never_pauses_is_cut_at_the_longest_turn():
     assert run((1501, TALK)) == [("turn_start", 0.08), ("turn_end", 120.0, "max_length"), ("turn_start", 120.08)]
+
+
+def ends(*stretches, expect):
+    return [event[1] for event in run(*stretches, expect=expect) if event[0] == "turn_end"]
+
+
+def test_a_brief_yes_ends_at_once_however_it_sounds_and_uses_expect_up():
+    assert ends((5, TALK), (5, QUIET), (5, TALK), (40, QUIET), expect="yes_no") == [0.56, 3.76]
+
+
+def test_yes_but_gets_the_usual_patience():
+    stretches = (4, TALK), (1, QUIET), (10, TALK), (10, QUIET), (3, TALK), (10, DONE)
+    assert run(*stretches, expect="yes_no") == run(*stretches)
+
+
+@pytest.mark.parametrize(
+    "first", [[(3, TALK), (30, DONE._replace(p_accept=0))], [(3, TALK, "playback"), (30, BACKCHANNEL, "playback")]]
+)
+def test_noise_and_backchannels_are_settled_as_usual_and_leave_expect(first):
+    assert run(*first, expect="yes_no") == run(*first)
+    assert ends(*first, (5, TALK), (5, QUIET), expect="yes_no") == [3.2]
+
+
+def test_groups_of_digits_are_one_turn_though_each_sounds_finished():
+    card = [(20, TALK), (19, DONE)] * 4
+    assert len(ends(*card, expect=None)) == 4
+    assert ends(*card, (10, DONE), expect="digits") == [12.96]
+
+
+def test_a_long_number_without_pauses_waits_less_than_a_group():
+    assert ends((60, TALK), (30, DONE), expect="digits") == [5.6]
 
 
 def test_closing_ends_the_open_turn():

@@ -66,9 +66,7 @@ class AnswerPolicy(Config):
 
 def default_answers() -> dict[Expect, AnswerPolicy]:
     """For a bundle that has none. Those of format 1 rely on these, so a model is retuned in its bundle only."""
-    dictated = AnswerPolicy(
-        end=0.2, min_silence_s=0.8, timeout_s=2, pause_factor=1.5, brief_s=4, brief_silence_s=2
-    )
+    dictated = AnswerPolicy(end=0.2, min_silence_s=0.8, timeout_s=2, pause_factor=1.5, brief_s=4, brief_silence_s=2)
     return {
         "yes_no": AnswerPolicy(brief_s=0.8, brief_silence_s=0.16),
         "digits": dictated,

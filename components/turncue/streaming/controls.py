@@ -1,6 +1,7 @@
 """What may be changed on any stream, wherever its model runs."""
 
 import math
+from abc import ABC, abstractmethod
 from numbers import Real
 from typing import Any, NamedTuple, TypedDict, Unpack, get_args
 
@@ -11,11 +12,7 @@ from turncue.bundle.policy import AnswerPolicy, Eagerness, Expect, Policy
 from turncue.core.errors import TurncueError
 
 
-def checked_playback(value: object) -> bool:
-    return _checked_flag("playback", value)
-
-
-def checked_eagerness(value: Eagerness) -> Eagerness:
+def _checked_eagerness(value: Eagerness) -> Eagerness:
     if not isinstance(value, str) or value not in get_args(Eagerness):
         raise TurncueError(f"eagerness must be one of {', '.join(get_args(Eagerness))}, not {value!r}")
     return value
@@ -69,7 +66,7 @@ class Settings(NamedTuple):
             raise TurncueError("timeout_s must be more than 0")
         if timeout_s and min_silence_s and timeout_s < min_silence_s:
             raise TurncueError(f"timeout_s must be at least min_silence_s, and {timeout_s:g} < {min_silence_s:g}")
-        eagerness, expect = checked_eagerness(new.eagerness), _checked_expect(new.expect)
+        eagerness, expect = _checked_eagerness(new.eagerness), _checked_expect(new.expect)
         return Settings(eagerness, expect, min_silence_s, timeout_s, _checked_flag("keep_expect", new.keep_expect))
 
     def policies(self, manifest: DetectorManifest) -> tuple[Policy, AnswerPolicy | None]:
@@ -95,13 +92,13 @@ class Settings(NamedTuple):
         return {name: value for name, value in self._asdict().items() if value != self._field_defaults[name]}
 
 
-class StreamControls:
+class StreamControls(ABC):
     """With slots, setting anything else, which would have no effect, raises."""
 
-    __slots__ = ("__weakref__", "_playback", "_sample_rate", "_settings")
+    __slots__ = ("__weakref__", "_playback", "_sample_rate")
 
-    def __init__(self, sample_rate: int, eagerness: Eagerness = "medium") -> None:
-        self._sample_rate, self._playback, self._settings = sample_rate, False, Settings(eagerness)
+    def __init__(self, sample_rate: int) -> None:
+        self._sample_rate, self._playback = sample_rate, False
 
     @property
     def sample_rate(self) -> int:
@@ -113,11 +110,11 @@ class StreamControls:
 
     @playback.setter
     def playback(self, value: bool) -> None:
-        self._playback = checked_playback(value)
+        self._playback = _checked_flag("playback", value)
 
     @property
-    def settings(self) -> Settings:
-        return self._settings
+    @abstractmethod
+    def settings(self) -> Settings: ...
 
     @property
     def eagerness(self) -> Eagerness:
@@ -135,6 +132,6 @@ class StreamControls:
     def expect(self, value: Expect | None) -> None:
         self.update(expect=value)
 
+    @abstractmethod
     def update(self, **changes: Unpack[Changes]) -> None:
         """Applies from the next step, to an open turn too. If any change is refused, none is made."""
-        self._settings = self.settings.changed(changes)

@@ -11,7 +11,7 @@ import numpy as np
 from turncue.audio.files import seekable
 from turncue.audio.spans import merge
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
-from turncue.bundle.policy import Eagerness
+from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.clock import Samples, Span, to_samples
 from turncue.core.errors import TurncueError
 from turncue.streaming.detector import Detector
@@ -52,11 +52,12 @@ def detect_pieces(
     pieces: Iterable[Piece],
     *,
     eagerness: Eagerness = "medium",
+    expect: Expect | None = None,
     frames: bool = False,
     read_ahead: int = _READ_AHEAD,
 ) -> Iterator[Event | Frame]:
-    """At most about `read_ahead` samples are run between one piece and the next."""
-    stream = detector.stream(rate, eagerness=eagerness, frames=frames)
+    """At most about `read_ahead` samples are run between one piece and the next. `expect` holds for every turn."""
+    stream = detector.stream(rate, eagerness=eagerness, expect=expect, keep_expect=True, frames=frames)
     try:
         for samples, playing in pieces:
             # During playback no step can run early, so a backlog would gain nothing.
@@ -81,10 +82,12 @@ def detect_file(
     user_channel: int | None = None,
     playback: Sequence[Span] = (),
     eagerness: Eagerness = "medium",
+    expect: Expect | None = None,
     frames: bool = False,
     max_s: float = math.inf,
 ) -> Iterator[Event | Frame]:
     """Decodes in this process."""
     with seekable(file) as source:
         audio = read_user_audio(source, ReadOptions(channel=channel, user_channel=user_channel, max_s=max_s))
-        yield from detect_pieces(detector, audio.rate, pieces_of(audio, playback), eagerness=eagerness, frames=frames)
+        pieces = pieces_of(audio, playback)
+        yield from detect_pieces(detector, audio.rate, pieces, eagerness=eagerness, expect=expect, frames=frames)

@@ -38,7 +38,7 @@ class Stream(StreamControls):
 
     __slots__ = (
         *("detector", "resampler", "machine", "slot", "steps", "unheard", "_gate", "_encoding", "_offset", "_frames"),
-        *("_pending", "_partial_sample", "_samples", "_level_db", "_release"),
+        *("_pending", "_partial_sample", "_samples", "_level_db", "_release", "_settings"),
     )
 
     def __init__(

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from turncue.bundle.policy import Expect
 from turncue.core.errors import TurncueError
 from turncue_flows.cli import tables
 from turncue_flows.cli.options import EagernessOption, JsonOption, ModelOption, UserChannelOption, WorkdirOption
@@ -24,6 +25,9 @@ def detect(
     frames: Annotated[bool, typer.Option("--frames", help="Add the probabilities of every 80 ms step.")] = False,
     playback: Annotated[str, typer.Option(metavar="SPANS", help="When the agent speaks, in seconds.")] = "",
     eagerness: EagernessOption = "medium",
+    expect: Annotated[
+        Expect | None, typer.Option(case_sensitive=False, help="The kind of answer that every turn is.")
+    ] = None,
     channel: Annotated[int | None, typer.Option(min=0, help="Hear one channel, from 0, not their mix.")] = None,
     user_channel: UserChannelOption = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")] = None,
@@ -43,7 +47,7 @@ def detect(
     spans = parse_playback(playback)
     (exports := Exports(plot, labels)).check(files)
     inputs = Inputs(files, ReadOptions(channel=channel, user_channel=user_channel), sample_rate, encoding)
-    detection = Detection(source_of(model, url), eagerness, spans, frames=frames or bool(plot))
+    detection = Detection(source_of(model, url), eagerness, spans, frames=frames or bool(plot), expect=expect)
     failed = False
     for path in files:
         try:

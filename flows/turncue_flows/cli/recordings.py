@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turncue import Detector, Event, Frame, TurncueError
 from turncue.audio.containers import SIGNATURE_BYTES, kind_of
@@ -16,7 +16,7 @@ from turncue.audio.envelope import Envelope
 from turncue.audio.files import open_file, seekable
 from turncue.audio.pcm import Encoding, decode_chunk
 from turncue.audio.user_audio import ReadOptions, UserAudio, read_user_audio
-from turncue.bundle.policy import Eagerness
+from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.clock import Samples, Span
 from turncue.core.runtime import require_extra
 from turncue.evaluation.reports.labels import writer_for
@@ -88,13 +88,15 @@ class Detection:
     eagerness: Eagerness
     playback: list[Span]
     frames: bool
+    expect: Expect | None = None
 
     def outputs(self, audio: UserAudio, is_live: bool) -> Iterator[Event | Frame]:
         pieces = pieces_of(audio, self.playback)
+        options: dict[str, Any] = {"eagerness": self.eagerness, "expect": self.expect, "frames": self.frames}
         if isinstance(self.source, Detector) and not is_live:
-            yield from detect_pieces(self.source, audio.rate, pieces, eagerness=self.eagerness, frames=self.frames)
+            yield from detect_pieces(self.source, audio.rate, pieces, **options)
             return
-        with self.source.stream(audio.rate, eagerness=self.eagerness, frames=self.frames) as stream:
+        with self.source.stream(audio.rate, keep_expect=bool(self.expect), **options) as stream:
             for samples, stream.playback in pieces:
                 yield from stream.push(samples)
             yield from stream.close()

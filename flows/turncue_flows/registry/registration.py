@@ -32,7 +32,7 @@ def create_version(
         "format_version": registry.ENTRY_FORMAT_VERSION,
         "identity": identity,
         # The same under another recipe name, gate or commit.
-        "content": fingerprint([manifest.weights_digest, manifest.model_dump(include={"thresholds"})]),
+        "content": fingerprint([manifest.weights_digest, manifest.model_dump(include={"thresholds", "answers"})]),
         "data_hash": manifest.data_hash,
         "recipe": manifest.recipe,
         "code_version": manifest.code_version,

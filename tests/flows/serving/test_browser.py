@@ -1,5 +1,6 @@
 """The live page and the report in headless Chromium. Set SCREENSHOTS to a folder to look at them."""
 
+import json
 import os
 import re
 import select
@@ -204,6 +205,22 @@ def test_eagerness_changed_in_mid_stream_is_applied(address, recording, detector
         with detector.stream(rate, eagerness=eagerness) as stream:
             ends = [round(event.time, 2) for event in stream.push(heard) if event.type == "turn_end"]
         assert (shown in ends) == (eagerness == "low")
+
+
+def test_the_expected_answer_holds_for_the_microphone_and_for_a_file(address, recording, two_turns, tmp_path):
+    soundfile.write(file := tmp_path / "call.wav", two_turns, 16000)
+    with browsing(recording) as page:
+        said = []
+        page.on("websocket", lambda ws: ws.on("framereceived", lambda frame: said.append(json.loads(frame))))
+        status = visit(page, address)
+        page.get_by_label("Expect").select_option("digits")
+        press(page, "Use microphone")
+        expect(status).to_contain_text("expecting digits")
+        expect(cells(page, "turn_end").nth(1)).to_be_visible()
+        waits = [event["time"] - event["end"] for event in said if event["type"] == "turn_end"]
+        assert waits[:2] == pytest.approx([2, 2])
+        play(page, file)
+        expect_events_of_detect(page, file, "--expect", "digits")
 
 
 def test_a_file_gives_the_events_of_detect_at_any_rate_and_in_any_format(address, two_turns, tmp_path):

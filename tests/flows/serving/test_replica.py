@@ -5,12 +5,14 @@ import json
 from contextlib import suppress
 from types import SimpleNamespace
 
+import httpx
 import pytest
+import soundfile
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from support.bundles import crashing, with_policy
-from support.commands import wait_for
+from support.commands import json_lines, turncue, wait_for
 from support.listening import assert_same, hear, of_type
 from support.replica import replica
 from support.server import converse, last_words, metric
@@ -112,6 +114,58 @@ def test_an_update_applies_in_order_with_the_audio(two_turns, tmp_path):
     assert_same(said[2:], [event.to_dict() for event in expected])
 
 
+def waits_of(events):
+    return [round(event["time"] - event["end"], 2) for event in of_type(events, "turn_end")]
+
+
+def test_every_setting_on_the_socket_does_what_it_does_in_the_library(detector, two_turns):
+    audio = to_int16(two_turns).tobytes()
+    updates = [{"expect": "open", "min_silence_s": 2}, {"min_silence_s": None, "timeout_s": 0.24}]
+    with detector.stream(expect="digits") as stream:
+        expected = stream.push(audio)
+        for update in updates:
+            stream.update(**update)
+            expected += stream.push(audio)
+    mistakes = [{"expect": "number"}, {"timeout_s": "5"}, {"min_silence_s": -1}, {"eagerness": None}]
+    messages = [{"type": "update", **mistake} for mistake in mistakes] + [audio]
+    messages += [message for update in updates for message in ({"type": "update", **update}, audio)]
+    with replica() as running:
+        _, *said = converse(running.address, messages, "expect=digits")
+        assert "timeout_s must be more than 0" in converse(running.address, [], "timeout_s=0")[0]["message"]
+    for (name,), error in zip(mistakes, said, strict=False):
+        assert name in error["message"]
+    assert_same(said[len(mistakes) :], [event.to_dict() for event in expected])
+
+
+def test_expect_holds_for_a_whole_file_wherever_it_is_detected(two_turns, tmp_path):
+    soundfile.write(path := tmp_path / "call.wav", two_turns, 16000)
+    here = json_lines(turncue("detect", path, "--json", "--expect", "digits"))
+    assert waits_of(here) == [2, 2]
+    with replica() as running:
+        assert_same(json_lines(turncue("detect", path, "--json", "--expect", "digits", "--url", running.address)), here)
+        url = f"http://{running.address}/v1/detect?expect="
+        assert waits_of(httpx.post(url + "digits", content=path.read_bytes()).json()["events"]) == [2, 2]
+        refusal = httpx.post(url + "number", content=path.read_bytes())
+    assert refusal.is_client_error and "yes_no" in refusal.json()["message"]
+
+
+@pytest.mark.parametrize(("crash_in_turn", "asked_in"), [(0, "update"), (1, "query")])
+def test_the_champion_takes_over_what_is_still_expected(detector, two_turns, tmp_path, crash_in_turn, asked_in):
+    audio = to_int16(two_turns).tobytes()
+    expected = hear(detector, [audio], expect="digits")
+    crash_at = of_type(expected, "turn_end")[crash_in_turn]["start"] + 1
+    challenger = crashing(tmp_path / "crashing", after_steps=round(crash_at / 0.08))
+    with replica() as running:
+        running.plan(running.champion, Trial("rollout", 1, "crashing", 1), crashing=challenger)
+        wait_for(lambda: greeter(running) == "crashing", 60)
+        if asked_in == "query":
+            said = converse(running.address, [audio], "expect=digits")
+        else:
+            said = converse(running.address, [{"type": "update", "expect": "digits"}, audio])
+        wait_for(lambda: any(report.failed for report in running.reports), 30)
+    assert [wait == 2 for wait in waits_of(said)] == [True, False]
+
+
 @pytest.mark.slow
 def test_a_client_carries_its_turn_and_its_update_over_to_the_next_server(two_turns, tmp_path):
     patient, port = str(with_policy(tmp_path / "patient", "low", min_silence_s=2)), free_port()
@@ -127,6 +181,20 @@ def test_a_client_carries_its_turn_and_its_update_over_to_the_next_server(two_tu
             events += stream.push(two_turns[24000:]) + stream.close()
     assert_whole_turns([event.to_dict() for event in events])
     assert [event.time - event.end > 1.99 for event in events if event.type == "turn_end"] == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("lost_in_turn", [0, 1])
+def test_a_client_carries_over_what_is_still_expected(detector, two_turns, lost_in_turn):
+    cut = round(16000 * (of_type(hear(detector, [two_turns]), "turn_start")[lost_in_turn]["time"] + 1))
+    with Client(f"127.0.0.1:{(port := free_port())}").stream() as stream:
+        with replica(port) as running:
+            stream.update(expect="digits")
+            events = stream.push(two_turns[:cut])
+            assert stream.expect == ("digits", None)[lost_in_turn]
+            running.end_calls()
+        with replica(port):
+            events += stream.push(two_turns[cut:]) + stream.close()
+    assert [wait == 2 for wait in waits_of([event.to_dict() for event in events])] == [True, False]
 
 
 @pytest.mark.slow

@@ -7,7 +7,6 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from turncue.audio.resample import resampler_for
-from turncue.bundle.policy import Eagerness
 from turncue.core.clock import STEP_S, Samples
 from turncue.streaming.aio.continuity import Continuity
 from turncue.streaming.controls import Changes, Settings
@@ -23,22 +22,19 @@ Outputs = list[Event | Frame]
 class Step(NamedTuple):
     samples: Samples
     playback: bool
-    eagerness: Eagerness
-    changes: Changes | None = None  # made since the step before
+    changes: Changes | None  # made since the step before
 
     def feed_to(self, stream: Stream) -> None:
         stream.playback = self.playback
         if self.changes:
             stream.update(**self.changes)
-        if stream.eagerness != self.eagerness:
-            stream.eagerness = self.eagerness
         stream.keep(self.samples, b"")  # they were checked when they came
 
 
 class ReplayBuffer:
     """Keeps each step for as long as a new session would need it, and makes one sequence of all sessions' events."""
 
-    def __init__(self, sample_rate: int, offset: float, settings: Settings = Settings()) -> None:  # noqa: B008
+    def __init__(self, sample_rate: int, offset: float, settings: Settings) -> None:
         self.settings = self.first_settings = settings  # for the next step, and before the first that is kept
         self._changes: Changes | None = None
         self.decided = 0  # steps, like `fed`
@@ -64,13 +60,13 @@ class ReplayBuffer:
         """Of a step that is not whole yet."""
         return np.frombuffer(self._rest, np.float32)
 
-    def add(self, samples: Samples, playback: bool, eagerness: Eagerness) -> None:
+    def add(self, samples: Samples, playback: bool) -> None:
         data, size = self._rest + samples.tobytes(), self._step_samples * samples.itemsize
         whole = len(data) - len(data) % size
         self._rest = data[whole:]
         for start in range(0, whole, size):
             step = np.frombuffer(data, np.float32, self._step_samples, start)
-            self._steps.append(Step(step, playback, eagerness, self._changes))
+            self._steps.append(Step(step, playback, self._changes))
             self._changes = None
 
     def update(self, changes: Changes) -> None:
@@ -84,7 +80,7 @@ class ReplayBuffer:
         self._changes = (self._changes or Changes()) | cast(Changes, made)
 
     def last_step(self, playback: bool) -> Step:
-        return Step(self.rest, playback, self.settings.eagerness, self._changes)
+        return Step(self.rest, playback, self._changes)
 
     def steps(self, start: int, stop: int) -> list[Step]:
         return list(islice(self._steps, start - self._first, stop - self._first))
@@ -93,6 +89,7 @@ class ReplayBuffer:
         """Returns the step from which the new session must hear."""
         self._continuity.begin_session()
         self._forget()
+        self.decided = max(self.decided, self._first)  # a turn's close may have come without the mark after it
         return self._first
 
     def merge(self, outputs: Outputs, reached: int | None = None) -> Outputs:
@@ -100,11 +97,11 @@ class ReplayBuffer:
         merged = [new for output in outputs for new in self._continuity.take(output)]
         if reached is not None:
             merged += self._continuity.reached(self.time_of(reached))
-            self.decided = max(self.decided, reached)
         for output in merged:
             if output.type == "turn_end":
                 self._use_up_expect(output.time)
         if reached is not None:
+            self.decided = max(self.decided, reached)
             self._forget()
         return merged
 

@@ -97,7 +97,7 @@ class AsyncStream(StreamControls):
             self._start().result()
         samples, self._partial_sample = decode_chunk(chunk, self._encoding, self._partial_sample)
         fed = self._buffer.fed
-        self._buffer.add(samples, self.playback, self.eagerness)
+        self._buffer.add(samples, self.playback)
         if self._buffer.fed > fed and not self._slept_through_newest():
             self._tell()
 
@@ -152,6 +152,7 @@ class AsyncStream(StreamControls):
     def _begin_session(self) -> tuple[int, dict[str, Any]]:
         """Its first step, and its options."""
         first = self._buffer.begin_session()
+        self._tell()
         options = {"sample_rate": self.sample_rate, "frames": bool(self._frames), "offset": self._buffer.time_of(first)}
         return first, options | self._buffer.first_settings.as_options()
 

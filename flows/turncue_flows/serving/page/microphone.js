@@ -75,12 +75,14 @@ export class Microphone {
     const watch = setInterval(() => ++silentS >= SILENT_SERVER_S && lost("The server is not answering."), 1000);
     hold(() => clearInterval(watch));
     const { eagerness, token } = this.#page.settings();
-    const { socket, model } = await openStream({ sample_rate: context.sampleRate, eagerness }, token, signal);
+    const options = { sample_rate: context.sampleRate, eagerness, keep_expect: true };
+    const { socket, model } = await openStream(options, token, signal);
     hold(() => socket.readyState === WebSocket.OPEN && socket.send('{"type": "close"}'));
 
     this.#page.accepted();
     view.clear();
-    const sayHearing = level => view.say(`Hearing the microphone with ${model}, at ${level} eagerness.`);
+    const sayHearing = (level, expect) => view.say(
+      `Hearing the microphone with ${model}, at ${level} eagerness${expect ? `, expecting ${expect}` : ""}.`);
     sayHearing(eagerness);
     let complaint = "";
     socket.onmessage = ({ data }) => {
@@ -98,15 +100,15 @@ export class Microphone {
     };
     socket.onclose = () => lost(`The connection was lost.${complaint}`);
 
-    const sent = { playback: false, eagerness };
+    const sent = { playback: false, eagerness, expect: "" };
     const steps = new AudioWorkletNode(context, "steps", { channelCount: 1, channelCountMode: "explicit" });
     steps.port.onmessage = ({ data }) => {
       if (signal.aborted || socket.readyState !== WebSocket.OPEN) return;
       const wanted = this.#page.settings();
       if (wanted.playback !== sent.playback) socket.send(JSON.stringify({ type: "playback", active: wanted.playback }));
-      if (wanted.eagerness !== sent.eagerness) {
-        socket.send(JSON.stringify({ type: "update", eagerness: wanted.eagerness }));
-        sayHearing(wanted.eagerness);
+      if (wanted.eagerness !== sent.eagerness || wanted.expect !== sent.expect) {
+        socket.send(JSON.stringify({ type: "update", eagerness: wanted.eagerness, expect: wanted.expect || null }));
+        sayHearing(wanted.eagerness, wanted.expect);
       }
       Object.assign(sent, wanted);
       socket.send(data);

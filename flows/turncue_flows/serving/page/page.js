@@ -13,6 +13,7 @@ const page = {
 
   settings: () => ({
     eagerness: $("eagerness").value,
+    expect: $("expect").value,
     playback: $("playback").checked,
     channels: $("channels").value,
     token: $("token").value.trim(),
@@ -81,7 +82,9 @@ $("token-form").onsubmit = event => {
 };
 
 // The microphone reads these settings itself, before every step of audio.
-$("eagerness").onchange = $("channels").onchange = () => source instanceof Recording && source.start();
+for (const id of ["eagerness", "expect", "channels"]) {
+  $(id).onchange = () => source instanceof Recording && source.start();
+}
 // Not `change`, before which a tick of the player could set the switch back.
 $("playback").onclick = ({ target }) => {
   if (source instanceof Recording) source.setPlayback(target.checked);

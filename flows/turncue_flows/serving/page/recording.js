@@ -102,18 +102,20 @@ export class Recording {
     return this.#switches.flatMap((start, index) => index % 2 ? [] : [[start, this.#switches[index + 1]]]);
   }
 
-  #query({ eagerness, channels }) {
+  #query({ eagerness, expect, channels }) {
     const query = new URLSearchParams(channels);
     query.set("frames", true);
     query.set("eagerness", eagerness);
+    if (expect) query.set("expect", expect);
     if (this.#spans.length) query.set("playback", this.#spans.map(([start, end]) => `${start}-${end ?? UNTIL_THE_END_S}`));
     return query;
   }
 
-  #show({ model, events, warnings = [] }, { eagerness }) {
+  #show({ model, events, warnings = [] }, { eagerness, expect }) {
     const { view } = this.#page;
     const spans = this.#spans.map(([start, end]) => `from ${start} s to ${end === undefined ? "the end" : `${end} s`}`);
     this.#decided = `Decided by ${model} at ${eagerness} eagerness`
+      + (expect ? `, expecting ${expect}` : "")
       + (spans.length ? `, with the agent speaking ${spans.join(" and ")}.` : ".")
       + warnings.map(warning => ` Note: ${warning}.`).join("");
     this.#page.accepted();

@@ -156,7 +156,9 @@ class Call(Session):
                     run.stream.playback = command.active
             case protocol.Update():
                 for run in self.runs:
-                    run.stream.update(eagerness=command.eagerness or run.stream.eagerness)
+                    run.stream.update(**command.changes())
+                if self._standby:
+                    self._standby.update(command.changes())
             case protocol.Mark():
                 self.say(command.model_dump())
             case protocol.Close():

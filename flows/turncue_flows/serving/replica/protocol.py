@@ -1,14 +1,15 @@
 """What clients may send, and how much of it."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr, TypeAdapter, ValidationError
 
 from turncue.audio.pcm import Encoding
-from turncue.bundle.policy import Eagerness
+from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.config import Config
 from turncue.core.errors import describe
+from turncue.streaming.controls import Changes, Settings
 
 MAX_MESSAGE_BYTES = 10 * 2**20
 MAX_COMMAND_CHARACTERS = 1000
@@ -27,8 +28,20 @@ class AudioOptions(Config):
     encoding: Encoding = "pcm16"
 
 
-class StreamOptions(AudioOptions):
+class _Changeable(Config):
+    """A stream's `Settings`, which also check their values."""
+
     eagerness: Eagerness = "medium"
+    expect: Expect | None = None
+    min_silence_s: float | None = None
+    timeout_s: float | None = None
+    keep_expect: bool = False
+
+    def changes(self) -> Changes:
+        return cast(Changes, self.model_dump(include=set(Settings._fields), exclude_unset=True))
+
+
+class StreamOptions(AudioOptions, _Changeable):
     frames: bool = False
     offset: float = 0
     capture: bool = Field(True, description="False keeps this call out of a server's capture.")
@@ -42,11 +55,10 @@ class Playback(Config):
     active: StrictBool
 
 
-class Update(Config):
+class Update(_Changeable, strict=True):
     """It applies from the next step. What it leaves out stays as it is."""
 
     type: Literal["update"]
-    eagerness: Eagerness | None = None
 
 
 class Close(Config):

@@ -18,7 +18,7 @@ from starlette.types import Message
 from turncue import TurncueError
 from turncue.audio.decoder_process import DecoderProcess
 from turncue.audio.user_audio import ReadOptions, UserAudio
-from turncue.bundle.policy import Eagerness
+from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.config import Config
 from turncue.streaming.recordings import Piece, detect_pieces, parse_playback, pieces_of
 from turncue_flows.serving.replica import protocol
@@ -33,6 +33,7 @@ _CLIENT_LEFT = 499  # as nginx logs it
 
 class FileOptions(Config):
     eagerness: Eagerness = "medium"
+    expect: Expect | None = None
     frames: bool = False
     playback: str = ""
     channel: NonNegativeInt | None = None
@@ -105,6 +106,7 @@ class _Job:
             audio.rate,
             self._pieces(audio),
             eagerness=options.eagerness,
+            expect=options.expect,
             frames=options.frames,
             read_ahead=_READ_AHEAD_S * min(audio.rate, 48_000),
         )

@@ -82,7 +82,8 @@ def _evaluate(context: Context) -> Summary:
     config, tested = run.recipe.evaluate, {MODEL: exported} | ({BEFORE: run.start_bundle} if run.start_bundle else {})
     dev, test = (config.max_dev_rows, {MODEL: exported}, False), (config.max_test_rows, tested, config.smart_turn)
     traces = _traces_of(context, {"dev": dev, "test": test})
-    current = read_as(TurnFSMManifest, run.start_bundle or exported).thresholds
+    start = read_as(TurnFSMManifest, run.start_bundle or exported)
+    current = start.thresholds
     thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
     report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
@@ -90,7 +91,7 @@ def _evaluate(context: Context) -> Summary:
     metrics = headline(report)
     if "align" in context.inputs:
         metrics["align"] = context.inputs["align"].summary["losses"]
-    final = write_final_bundle(context, metrics=metrics, thresholds=thresholds)
+    final = write_final_bundle(context, metrics=metrics, thresholds=thresholds, answers=start.answers)
     rows = (row for shard in context.files("version", TEST_ROWS) for row in read_rows(shard))
     name = read_manifest(final).name
     page = report_page(name, report, traces["test"], thresholds["medium"], rows, clips=config.report_clips)
