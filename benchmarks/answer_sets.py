@@ -80,7 +80,7 @@ def _turns(records: list[dict[str, Any]]) -> list[Row]:
 
 
 def _digit_groups(an4: list[dict[str, Any]], gaps_s: Span) -> Iterator[Row]:
-    """Strings of digits drawn from one speaker's, as one number. Every group was said as a whole answer, and sounds like one."""
+    """Draws from one speaker's strings of digits. Each was said as a whole answer, and sounds like one."""
     by_speaker = defaultdict(list)
     for record in an4:
         if len(words := record["text"].split()) in _GROUP_DIGITS and _DIGITS.issuperset(words):

@@ -25,7 +25,7 @@ def calibrate(data: Path, bundle: Path) -> None:
     sets = [(one, list(trace(one.rows, {_MODEL: detector}))) for one in answer_sets(data, "dev") if one.rows[0].spans]
     answers = {}
     for kind in get_args(Expect):
-        # A kind's first set is its typical answers. Dictation has few rows, so its kinds learn from each other's pauses.
+        # A kind's first set is its typical answers. Dictation has few rows, so its kinds share their pauses.
         typical, turns = next((one, traces) for one, traces in sets if one.expect == kind)
         related = [
             traces
@@ -71,7 +71,7 @@ def _summary(delays: list[list[float]], is_speech: bool) -> str:
     waits = np.array([wait_of(each) for each in delays if not is_cut_off(each)] or [np.nan])
     return (
         f"{sum(map(is_cut_off, delays))} of {len(delays)} cut off, {delays.count([])} never ended; the uncut wait "
-        f"{waits.mean():.3f} s on average, {waits.max():.2f} at most, and {np.sum(waits <= QUICK_S)} at most {QUICK_S} s"
+        f"{waits.mean():.3f} s on average, {waits.max():.2f} at most, {np.sum(waits <= QUICK_S)} within {QUICK_S} s"
     )
 
 

@@ -15,6 +15,8 @@ ASKED = {
         "what is your phone number",
         "What are the last 4 digits of your card?",
         "What's your phone number? And who am I speaking to?",
+        "Can I get you to confirm your date of birth?",
+        "Sorry, I didn't catch your zip code.",
         "Would you mind giving me your member ID?",
     ],
     "spelling": [
@@ -41,6 +43,7 @@ ASKED = {
         "I found one at 5 p.m. on Friday\u2014does that work for you?",
         "Please confirm: a table for two at noon.",
         "Is this your address?",
+        "Please confirm that you'd like it sent to this address.",
     ],
     "open": ["Hello! How can I help you today?", "Tell me more about the noise.", "Can you describe the problem?"],
     None: [

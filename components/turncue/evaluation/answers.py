@@ -12,7 +12,7 @@ from turncue.evaluation.traces import TRAILING_S, Trace
 # Means. Digits get less than the other dictated kinds, since a brief or halting number gets patience by rule.
 WAIT_BUDGETS_S: dict[Expect, float] = {"digits": 1.0, "spelling": 1.25, "address": 1.25, "open": 1.25}
 QUICK_S, _QUICK_SHARE = 0.3, 0.95
-# Few rows have few long pauses, so a policy is also charged for those that it would cut off if it waited this much less.
+# Few rows have few long pauses, so a policy is also charged for what it would cut off by waiting this much less.
 _MARGINS_S = (0, 0.16, 0.32)
 
 

@@ -28,16 +28,17 @@ _GIVE = (
 _SOFTLY = r"(?:(?:please|kindly|just|also|first|quickly|possibly|now|go ahead and),? )*"
 _REQUEST = (
     rf"\b(?:can|could|would|will) you,? {_SOFTLY}(?:be able to )?{_GIVE}|\byou mind \w+ing\b"
-    rf"|\bif you (?:can|could|would) {_SOFTLY}{_GIVE}|\b(?:are you able|(?:need|like|ask) you) to {_SOFTLY}{_GIVE}"
+    rf"|\bif you (?:can|could|would) {_SOFTLY}{_GIVE}|\b(?:are you able|(?:need|like|ask|get) you) to {_SOFTLY}{_GIVE}"
     rf"|(?:{_CLAUSE}|\bplease ){_SOFTLY}{_GIVE}\b"
     rf"|\b(?:(?:can|could|may) (?:i|we)|if (?:i|we) (?:can|could)) {_SOFTLY}"
     r"(?:have|get(?! you\b)|take|grab|ask|know|confirm|check|verify|start|begin)\b"
-    rf"|\b(?:i|we)(?:'ll| will|'d| would)? {_SOFTLY}need (?:to (?:know|get|have|take|confirm|verify|check) )?(?:your|the|an?)\b"
+    rf"|\b(?:i|we)(?:'ll| will|'d| would)? {_SOFTLY}need (?:to (?:know|get|have|take|confirm|verify|check) )?"
+    r"(?:your|the|an?)\b|\bdidn't (?:catch|get) your\b"
 )
 # A caller who is asked whether they have their order number reads it out.
 _ASKS_FOR = (
     rf"{_REQUEST}|\b(?:what|which)\b|\b(?:do you (?:happen to )?(?:have|know|remember)|have you got|is there an?)\b"
-    rf"|{_CLAUSE}(?:your|the)\b(?=[^,]*(?:, please)?\?)"
+    rf"|{_CLAUSE}(?:your|the)\b(?=[^,]*(?:\?|,? please\W*$))"
     r"|^(?=[^,]{0,30}(?:,? please\b|\b(?:number|address|birth|zip code)\?))"
 )
 _OFFERS = rf"{_CLAUSE}(?:(?:would|do) you (?:also )?(?:like|want|need)|(?:shall|should) i|want)\b"
@@ -45,7 +46,8 @@ _OFFERS = rf"{_CLAUSE}(?:(?:would|do) you (?:also )?(?:like|want|need)|(?:shall|
 _NUMBER = (
     r"(?:phone|telephone|mobile|cell|contact|callback|fax|card|account|order|member|membership|policy|reference|booking"
     r"|confirmation|reservation|tracking|routing|customer|security|serial|ticket|case|claim|invoice|id|license|licence"
-    r"|passport|insurance|record|patient|loyalty|flyer|flight|extension|your|their|his|her|best|good|'s) numbers?\b(?! of)"
+    r"|passport|insurance|record|patient|loyalty|flyer|flight|extension"
+    r"|your|their|his|her|best|good|'s) numbers?\b(?! of)"
     r"|\b(?:what|which)(?: is the|'s the)? number\b(?! of)|\b(?:that|the) number again"
     r"|\b(?:zip|security|verification|confirmation|access|area|sort|booking|one.time) ?code\b|\bpasscode\b"
     r"|\b(?:order|account|member|customer|booking|employee|patient|transaction) id\b|\bbooking reference\b"
@@ -61,22 +63,29 @@ _SPELL = (
     r"|\b(?:what(?:'s| is)|have|get|confirm) the (?:\w+ )?spelling\b|\bletter by letter\b"
 )
 # The agent says the value itself, and only asks whether it is right.
-_READS_BACK = r"\d[\d -]{2,}|@|\b(?:is|as|still) (?:\d|correct|right|the same)|\bthat (?:your|the) .* is\b"
+_READS_BACK = (
+    r"\d[\d -]{2,}|@|\b(?:is|as|still) (?:\d|correct|right|the same)|\bthat (?:your|the) .* is\b"
+    r"|\b(?:confirm|verify)(?: that)? you(?:'re|'d| are| want| would)\b|: you\b"
+)
 _OPEN = (
-    r"\bhow (?:can|may|could|might) (?:i|we) (?:\w+ )?(?:help|assist|be of)|\bwhat (?:can|may) (?:i|we) (?:do for|help|assist)"
-    r"|\bwhat(?:'s| has)? (?:brings|brought) you\b|\bwhat(?: seems to be|'s| is) the (?:problem|issue|matter|trouble|reason)"
+    r"\bhow (?:can|may|could|might) (?:i|we) (?:\w+ )?(?:help|assist|be of)"
+    r"|\bwhat (?:can|may) (?:i|we) (?:do for|help|assist)"
+    r"|\bwhat(?:'s| has)? (?:brings|brought) you\b"
+    r"|\bwhat(?: seems to be|'s| is) the (?:problem|issue|matter|trouble|reason)"
     r"|\bwhat(?:'s| has| is)? (?:been )?(?:happened|happening|going on)\b|\b(?:describe|explain|elaborate)\b"
     r"|\btell (?:me|us) (?:a (?:little |bit |little bit ))?(?:more|about|why)\b|\b(?:walk|talk) me through\b"
     rf"|{_CLAUSE}why (?!not|don't){_AUXILIARY}\b"
 )
 # In form these ask for yes or no, but a caller answers with a choice or with details.
 _INVITES_MORE = (
-    rf"\bor\b(?! not?\b)|\bany(?:thing|where|one|body)?\b|\b(?:else|other|something|in mind|prefer\w*|particular|specific)\b"
+    rf"\bor\b(?! not?\b)|\bany(?:thing|where|one|body)?\b"
+    r"|\b(?:else|other|something|in mind|prefer\w*|particular|specific)\b"
     rf"|\b(?:is|are) there\b|\b(?:do you|you happen to) (?:know|remember|recall|have)\b|\b{_WH_WORD}"
     r"|\b(?:can|could|may) (?:i|we) (?:help|assist)\b|\b(?:can|could) you\b"
 )
 _ASKS_IF_RIGHT = (
-    r"\b(?:is|was|does|did) (?:that|this|it|everything)(?: all)? (?:sound |look )?(?:correct|right|ok|okay|alright|good)\W*$"
+    r"\b(?:is|was|does|did) (?:that|this|it|everything)(?: all)? (?:sound |look )?"
+    r"(?:correct|right|ok|okay|alright|good)\W*$"
     r"|\b(?:you|your|the|is|to|for)\b.*, (?:right|correct)\?$|\byes or no\b"
 )
 _ASKS_TO_CONFIRM = (
