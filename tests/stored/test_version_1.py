@@ -51,7 +51,7 @@ def test_a_bundle_gives_the_same_frames(stored, read):
 
 
 def test_a_bundle_keeps_the_barge_in_settings_that_were_in_its_release(stored):
-    assert Detector.load(stored / "bundle").policy("medium").barge_in.model_dump() == {
+    assert Detector.load(stored / "bundle").manifest.thresholds["medium"].barge_in.model_dump() == {
         "usual_level_db": -23,
         "faint_below_db": 8,
         "faint_trust": 0.65,
