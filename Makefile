@@ -39,7 +39,7 @@ tools:
 .venv-frameworks/installed: pyproject.toml
 	$(PYTHON) -m venv .venv-frameworks
 	.venv-frameworks/bin/pip install --quiet --no-compile --editable ".[pipecat,livekit,twilio]" $(FRAMEWORKS) \
-		livekit-plugins-openai pytest pyarrow
+		livekit-plugins-openai "deepgram-sdk<8" pytest pyarrow
 	touch $@
 
 test: lint tools .venv-frameworks/installed

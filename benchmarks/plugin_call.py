@@ -44,14 +44,15 @@ async def in_pipecat(detector: str, frames: list[bytes]) -> None:
 
     from turncue.integrations.pipecat import TurncueAnalyzer, turn_strategies
 
-    params = LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer() if detector in ("own", "analyzer") else None)
+    params = LLMUserAggregatorParams(vad_analyzer=SileroVADAnalyzer() if detector == "own" else None)
     match detector:
         case "bare":
             params.user_turn_strategies = ExternalUserTurnStrategies()
         case "strategies":
             params.user_turn_strategies = turn_strategies(transcript_timeout_s=0)
         case "analyzer":
-            stop = TurnAnalyzerUserTurnStopStrategy(turn_analyzer=TurncueAnalyzer())
+            stop = TurnAnalyzerUserTurnStopStrategy(turn_analyzer=(analyzer := TurncueAnalyzer()))
+            params.vad_analyzer = analyzer.vad
             params.user_turn_strategies = UserTurnStrategies(stop=[stop])
     worker = PipelineWorker(
         Pipeline([LLMUserAggregator(LLMContext(), params=params)]),

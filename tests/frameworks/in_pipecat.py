@@ -1,19 +1,35 @@
 """A real pipeline, with real transports' and services' base classes around stand-ins for what they would call."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
+from pipecat.audio.vad.silero import SileroVADAnalyzer
 from pipecat.frames import frames
-from pipecat.pipeline.runner import PipelineRunner
-from pipecat.pipeline.task import PipelineParams, PipelineTask
+from pipecat.pipeline.pipeline import Pipeline
+from pipecat.pipeline.worker import PipelineParams, PipelineWorker
+from pipecat.processors.aggregators.dtmf_aggregator import DTMFAggregator
+from pipecat.processors.aggregators.llm_context import LLMContext
+from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair, LLMUserAggregatorParams
 from pipecat.processors.frame_processor import FrameProcessor
 from pipecat.services.llm_service import LLMService
+from pipecat.services.settings import LLMSettings
 from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
-from pipecat_bot import pipeline
+from pipecat.workers.runner import WorkerRunner
 
 from scenes import REPLY
+from turncue.integrations.pipecat import turn_strategies
+
+
+def with_turncue(call, **options):
+    return {"user_turn_strategies": turn_strategies(call.url, **options)}
+
+
+def with_defaults(call, **_):
+    """Silero and Smart Turn."""
+    return {"vad_analyzer": SileroVADAnalyzer()}
 
 
 class Through(FrameProcessor):
@@ -23,9 +39,23 @@ class Through(FrameProcessor):
 
 
 class Model(LLMService):
+    """With `tool_s`, it answers the first request by calling a tool that takes so long."""
+
     def __init__(self, call):
-        super().__init__()
-        self._call = call
+        super().__init__(settings=LLMSettings())
+        self._call, self.reply, self.tool_s = call, REPLY, 0
+        self.tool = None  # then "running", and "done" or "cancelled"
+        self.register_function("look_up", self._look_up)
+
+    async def _look_up(self, params):
+        self.tool = "running"
+        try:
+            await asyncio.sleep(self.tool_s)
+        except asyncio.CancelledError:
+            self.tool = "cancelled"
+            raise
+        self.tool = "done"
+        await params.result_callback("found")
 
     async def process_frame(self, frame, direction):
         await super().process_frame(frame, direction)
@@ -34,72 +64,105 @@ class Model(LLMService):
         self._call.asked.append([message["content"] for message in frame.context.messages if message["role"] == "user"])
         await self.push_frame(frames.LLMFullResponseStartFrame())
         await asyncio.sleep(self._call.thinking_s)
-        await self.push_frame(frames.LLMTextFrame(REPLY))
+        if self.tool_s and not self.tool:
+            await self.run_function_calls([frames.FunctionCallFromLLM("look_up", "call_0", {}, frame.context)])
+        else:
+            text = frames.LLMTextFrame(self.reply)
+            text.metadata["request"] = len(self._call.asked)
+            await self.push_frame(text)
         await self.push_frame(frames.LLMFullResponseEndFrame())
 
 
 class Voice(Through):
+    """Each sample is the number of the request that it answers."""
+
     def __init__(self, call):
         super().__init__()
         self._call = call
 
     async def push_frame(self, frame, direction):
-        call = self._call
-        if isinstance(frame, frames.LLMTextFrame):
-            call.replies.append(call.asked[-1])
+        if "request" in frame.metadata:
+            audio = frame.metadata["request"].to_bytes(2, "little") * round(24000 * self._call.speaking_s)
             for spoken in (
                 frames.TTSStartedFrame(),
-                frames.TTSAudioRawFrame(b"\1\1" * round(24000 * call.speaking_s), 24000, 1),
+                frames.TTSAudioRawFrame(audio, 24000, 1),
                 frames.TTSStoppedFrame(),
             ):
                 await super().push_frame(spoken, direction)
-        elif isinstance(frame, frames.BotStartedSpeakingFrame | frames.BotStoppedSpeakingFrame):
-            call.is_speaking = isinstance(frame, frames.BotStartedSpeakingFrame)
-        elif isinstance(frame, frames.InterruptionFrame):
-            call.stopped += call.is_speaking
         await super().push_frame(frame, direction)
 
 
 class Speaker(BaseOutputTransport):
+    def __init__(self, call):
+        super().__init__(TransportParams(audio_out_enabled=True, audio_out_end_silence_secs=0))
+        self._call, self._request, self._is_new, self.began_at = call, 0, False, []
+
     async def start(self, frame):
         await super().start(frame)
         await self.set_transport_ready(frame)
 
+    async def process_frame(self, frame, direction):
+        self._call.stopped += isinstance(frame, frames.InterruptionFrame) and self._call.is_speaking
+        await super().process_frame(frame, direction)
+
+    async def push_frame(self, frame, *direction):
+        if isinstance(frame, frames.BotStartedSpeakingFrame | frames.BotStoppedSpeakingFrame):
+            self._call.is_speaking = isinstance(frame, frames.BotStartedSpeakingFrame)
+            self._is_new |= not self._call.is_speaking
+        await super().push_frame(frame, *direction)
+
     async def write_audio_frame(self, frame):
+        request = int.from_bytes(frame.audio[:2], "little")
+        if request not in (0, self._request) or self._is_new:
+            self._request, asked, self._is_new = request, self._call.asked, False
+            self._call.replies.append(asked[min(request, len(asked)) - 1] if asked else [])
+            self.began_at.append(time.monotonic())
         await asyncio.sleep(frame.num_frames / frame.sample_rate)
         return True
 
 
+async def pass_on(queue, processor, as_frame):
+    while True:
+        await processor.queue_frame(as_frame(await queue.get()))
+
+
 @asynccontextmanager
-async def running(call, build=pipeline):
-    microphone, stt = Through(), Through()
-    transport = SimpleNamespace(
-        input=lambda: microphone, output=lambda: Speaker(TransportParams(audio_out_enabled=True))
-    )
-    task = PipelineTask(
-        build(transport, stt, Model(call), Voice(call), call.url),
-        params=PipelineParams(audio_in_sample_rate=16000),
-        enable_rtvi=False,
-    )
-    started = asyncio.Event()
-    task.add_event_handler("on_pipeline_started", lambda *_: started.set())
+async def microphone_of(call, processor):
+    def as_frame(audio):
+        return frames.InputAudioRawFrame(audio, call.rate, 1)
 
-    async def pass_on(queue, processor, as_frame):
-        while True:
-            await processor.queue_frame(as_frame(await queue.get()))
-
-    runner = asyncio.create_task(PipelineRunner(handle_sigint=False).run(task))
-    await started.wait()
-    feeds = [
-        asyncio.create_task(
-            pass_on(call.microphone, microphone, lambda audio: frames.InputAudioRawFrame(audio, call.rate, 1))
-        ),
-        asyncio.create_task(pass_on(call.transcripts, stt, lambda text: frames.TranscriptionFrame(text, "user", ""))),
-    ]
+    feed = asyncio.create_task(pass_on(call.microphone, processor, as_frame))
     try:
         yield
     finally:
-        for feed in feeds:
-            feed.cancel()
-        await task.cancel()
-        await runner
+        feed.cancel()
+
+
+@asynccontextmanager
+async def running(call, turns=with_turncue, *, stt=None, llm=None, params=None, worker=None, **options):
+    """`turns` gives the user aggregator's parameters, to which `params` adds. The parts are left in `call.bot`."""
+    params = LLMUserAggregatorParams(**turns(call, **options), **params or {})
+    pair = LLMContextAggregatorPair(context := LLMContext(), user_params=params)
+    microphone, stt, llm, speaker = Through(), stt or Through(), llm or Model(call), Speaker(call)
+    worker = PipelineWorker(
+        Pipeline([microphone, stt, DTMFAggregator(), pair.user(), llm, Voice(call), speaker, pair.assistant()]),
+        params=PipelineParams(audio_in_sample_rate=16000, enable_metrics=True),
+        enable_rtvi=False,
+        **worker or {},
+    )
+    call.bot = SimpleNamespace(
+        worker=worker, user=pair.user(), llm=llm, speaker=speaker, context=context, turns=params.user_turn_strategies
+    )
+    started, runner = asyncio.Event(), WorkerRunner(handle_sigint=False)
+    worker.add_event_handler("on_pipeline_started", lambda *_: started.set())
+    await runner.add_workers(worker)
+    running = asyncio.create_task(runner.run())
+    await started.wait()
+    feed = asyncio.create_task(pass_on(call.transcripts, stt, lambda text: frames.TranscriptionFrame(text, "user", "")))
+    try:
+        async with microphone_of(call, microphone):
+            yield
+    finally:
+        feed.cancel()
+        await worker.cancel()
+        await running

@@ -15,13 +15,20 @@ import soxr
 from turncue.audio.pcm import to_int16
 
 REPLY = "Here is a long answer."
+GROUPS = [f"dictated-0/{part}" for part in range(3)]
 
 
 @cache
 def clip(name):
+    """Its samples and its text. "dictated-0/1" is the second stretch of speech in "dictated-0"."""
+    name, _, part = name.partition("/")
     cases = Path(__file__).parents[1] / "streaming/field_cases.parquet"
     (row,) = pq.read_table(cases, filters=[("id", "=", f"{name}-af_sarah")]).to_pylist()
     samples = soundfile.read(io.BytesIO(row["audio"]["bytes"]), dtype="float32")[0]
+    if part:
+        span = row["speech"][int(part)]
+        first, last = (round(16000 * seconds) for seconds in (max(0, span["start"] - 0.1), span["end"] + 0.02))
+        return samples[first:last], row["text"].split(", ")[int(part)]
     return samples[: round(16000 * (row["speech"][-1]["end"] + 0.02))], row["text"]
 
 
@@ -37,6 +44,7 @@ class Call:
     replies: list = field(default_factory=list)  # those in each request whose reply began to play
     stopped: int = 0
     is_speaking: bool = False
+    spoke_at: float = 0  # when the caller last stopped
     microphone: asyncio.Queue = field(default_factory=asyncio.Queue)
     transcripts: asyncio.Queue = field(default_factory=asyncio.Queue)
 
@@ -49,8 +57,10 @@ class Call:
             await asyncio.sleep(started + 0.02 * (number + 1) - time.monotonic())
 
     async def say(self, name, transcript_after_s=0.15):
-        samples, text = clip(name)
+        """`name` is a clip's, or samples and their text."""
+        samples, text = clip(name) if isinstance(name, str) else name
         await self.play(samples)
+        self.spoke_at = time.monotonic()
         if transcript_after_s is not None:
             asyncio.get_running_loop().call_later(transcript_after_s, self.transcripts.put_nowait, text)
         return text
@@ -70,6 +80,19 @@ class Call:
         await self.say("answer-0")
         await self.until(lambda: self.is_speaking)
         await self.wait(3.2)  # LiveKit lets nothing interrupt the first three seconds
+
+
+def in_numerals():
+    """The groups, as most recognisers would write them."""
+    return [(clip(group)[0], text) for group, text in zip(GROUPS, ("415", "226", "9018"), strict=True)]
+
+
+async def dictate(call, groups=GROUPS, **options):
+    texts = []
+    for group in groups:
+        await call.wait(1.4 if texts else 0)  # and each begins with 0.1 s of quiet
+        texts.append(await call.say(group, **options))
+    return " ".join(texts)
 
 
 async def a_pause_does_not_end_the_turn_and_its_end_does(call):
@@ -115,6 +138,9 @@ async def a_late_transcript_gets_one_whole_reply(call):
 async def a_transcript_that_never_comes_leaves_nothing_hanging(call):
     await call.say("answer-1", None)
     await call.wait(4)
+    if call.asked:  # Pipecat asks them to say it again
+        await call.until(lambda: call.replies and not call.is_speaking)
+        await call.wait(0.5)
     text = await call.say("answer-0")
     await call.until(lambda: call.replies and call.replies[-1] == [text])
 
@@ -130,13 +156,13 @@ async def a_second_thought_drops_the_pending_reply_and_one_covers_both(call):
     assert [" ".join(words) for words in call.replies] == [f"{first} {second}"]
 
 
-async def a_reply_that_was_dropped_for_no_words_is_given_after_all(call):
+async def a_pending_reply_outlasts_a_sound_with_no_words(call):
     call.thinking_s = 2.5
     first = await call.say("answer-2")
     await call.wait(1.3)
     await call.say("answer-1", None)
     await call.until(lambda: call.replies)
-    assert (len(call.asked), call.replies) == (2, [[first]])
+    assert call.replies == [[first]]
 
 
 async def a_turn_ends_though_the_microphone_is_muted(call):
@@ -161,6 +187,6 @@ SCENES = [
     a_late_transcript_gets_one_whole_reply,
     a_transcript_that_never_comes_leaves_nothing_hanging,
     a_second_thought_drops_the_pending_reply_and_one_covers_both,
-    a_reply_that_was_dropped_for_no_words_is_given_after_all,
+    a_pending_reply_outlasts_a_sound_with_no_words,
     a_turn_ends_though_the_microphone_is_muted,
 ]

@@ -5,19 +5,12 @@ import socket
 import livekit.agents.inference.eot.transports
 import livekit.agents.inference.vad
 import pytest
-from pipecat.audio.vad.silero import SileroVADAnalyzer
-from pipecat.pipeline.pipeline import Pipeline
-from pipecat.processors.aggregators.llm_context import LLMContext
-from pipecat.processors.aggregators.llm_response_universal import LLMContextAggregatorPair, LLMUserAggregatorParams
-from pipecat.turns.user_stop import TurnAnalyzerUserTurnStopStrategy
-from pipecat.turns.user_turn_strategies import UserTurnStrategies
 
 import in_livekit
 import in_pipecat
 import scenes
 from scenes import Call
 from turncue import Detector
-from turncue.integrations.pipecat import TurncueAnalyzer
 from turncue.streaming.detector import bundled_detector
 
 FRAMEWORKS = {"pipecat": in_pipecat.running, "livekit": in_livekit.running}
@@ -83,17 +76,8 @@ def test_fifty_calls_share_one_model_and_leave_nothing_behind(framework):
             task for task in asyncio.all_tasks() if "components/turncue" in task.get_coro().cr_code.co_filename
         ]
 
+    gc.collect()  # streams that earlier tests abandoned
     assert asyncio.run(fifty()) == (50, [])
     gc.collect()
     assert bundled_detector().open_streams == 0
     assert sum(type(thing) is Detector for thing in gc.get_objects()) == 1
-
-
-def test_the_analyzer_takes_smart_turns_place():
-    def build(transport, stt, llm, tts, _):
-        strategies = UserTurnStrategies(stop=[TurnAnalyzerUserTurnStopStrategy(turn_analyzer=TurncueAnalyzer())])
-        params = LLMUserAggregatorParams(user_turn_strategies=strategies, vad_analyzer=SileroVADAnalyzer())
-        turns = LLMContextAggregatorPair(LLMContext(), user_params=params)
-        return Pipeline([transport.input(), stt, turns.user(), llm, tts, transport.output(), turns.assistant()])
-
-    asyncio.run(play(in_pipecat.running, scenes.a_pause_does_not_end_the_turn_and_its_end_does, build=build))

@@ -31,8 +31,7 @@ async def play(news, transcript_timeout_s=60, **options):
     moves = []
 
     async def act(move, text):
-        if move != "caption":
-            moves.append(f"{move} {text}".strip())
+        moves.append(f"{move} {text}".strip())
 
     async def tell(news):
         if isinstance(news, Report) and news.event.type != "turn_end":

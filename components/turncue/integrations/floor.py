@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, Unpack
 
 from turncue.bundle.policy import Eagerness
+from turncue.core.clock import STEP_S
 from turncue.integrations.call_audio import CallAudio, Source
 from turncue.integrations.patience import Patience
 from turncue.integrations.transcripts import Transcript, Words, words_of_request
@@ -35,7 +36,6 @@ Move = Literal[
     "hold",  # begin no reply, since a sound has yet to be judged
     "release",
     "start",  # the user has the floor: stop speaking, and drop any reply that is not yet spoken
-    "caption",  # what they have said so far
     "draft",  # they have probably finished, with these words
     "drop_draft",
     "stop",  # they have finished, with these words or none
@@ -107,15 +107,16 @@ class Floor:
         *,
         auto_expect: bool = True,
         tell: Tell | None = None,
+        encoding: Literal["pcm16", "mulaw"] = "pcm16",
     ) -> None:
         self.stt_delay_s = 0.0  # from the end of speech to its last transcript, if known
         self.has_transcripts = transcript_timeout_s > 0  # before a turn ends, that is. A realtime model's come after
-        self.audio = CallAudio(source, eagerness, self._on_output, on_frame=self._on_output)
+        self.audio = CallAudio(source, eagerness, self._on_output, encoding, self._on_output)
         self._act, self._tell, self._timeout_s = act, tell or _tell_nobody, transcript_timeout_s
         self._voice, self._patience = VoiceActivity(), Patience(self.audio, auto_expect)
         self._inbox, self._has_news = deque[Event | Voice | Transcript](), asyncio.Event()
         self._running: asyncio.Task[None] | None = None
-        self._review_at = math.inf
+        self._review_at, self._listens_since = math.inf, -math.inf
         self._is_speaking = self._is_busy = self._is_holding = False
         self._sound: _Sound | None = None  # the latest, until it has been answered
         self._draft: str | None = None
@@ -163,6 +164,7 @@ class Floor:
         if (is_speaking, is_busy) != (self._is_speaking, self._is_busy):
             self._is_speaking, self._is_busy = is_speaking, is_busy
             self.audio.playback = is_speaking or is_busy  # so the detector tells requests from the rest
+            self._listens_since = self.audio.seconds
             self._has_news.set()
 
     def _on_output(self, output: Event | Frame) -> None:
@@ -217,7 +219,6 @@ class Floor:
                 self._patience.user_said(self._words.text)
             if self.is_users and news.text:
                 await self._tell(news)
-                await self._act("caption", self._words.text)
 
     async def _on_event(self, event: Event) -> None:
         await self._tell(event)
@@ -260,7 +261,11 @@ class Floor:
     def _takes_floor(self, sound: _Sound) -> bool:
         if self._is_busy and self.has_transcripts:
             return sound.asks_for_floor and self._words.are_a_request
-        return sound.asks_for_floor or (self._voice.is_for_agent and not self.audio.playback)
+        if sound.asks_for_floor:
+            return True
+        if self.audio.playback or self._inbox or not self._voice.is_for_agent:
+            return False
+        return not self._detector_lags(self._listens_since + STEP_S)  # it may yet call the sound a backchannel
 
     def _is_unjudged(self, sound: _Sound | None) -> bool:
         if sound and sound.is_open:
@@ -269,7 +274,7 @@ class Floor:
 
     @property
     def _words_take_s(self) -> float:
-        return max(self.stt_delay_s + _END_SLACK_S, _USUAL_STT_DELAY_S)
+        return self.stt_delay_s + _END_SLACK_S if self.stt_delay_s else _USUAL_STT_DELAY_S
 
     async def _review_unclaimed_words(self) -> None:
         """They are a dismissed sound's, or a turn of their own: late, typed, or missed by the detector."""
@@ -343,6 +348,8 @@ class Floor:
         early_s = sound.event.end - words.final_at
         if early_s <= _END_SLACK_S:
             return words.is_last or self._is_due(sound.ended_at + self.stt_delay_s)
+        if early_s <= _EARLY_FINAL_S and words.final_at <= sound.event.start + _END_SLACK_S:
+            return True  # the words overtook their audio
         # The end of the sound may have had no words.
         return bool(self.stt_delay_s or early_s <= _EARLY_FINAL_S) and self._is_due(sound.ended_at + self._words_take_s)
 
