@@ -12,7 +12,8 @@ import aiohttp
 import livekit_agent
 import numpy as np
 import pytest
-from livekit.agents import NOT_GIVEN, Agent, function_tool, llm, telemetry
+import soxr
+from livekit.agents import NOT_GIVEN, Agent, AgentSession, function_tool, llm, telemetry
 from livekit.agents.beta.workflows import GetEmailTask
 from livekit.plugins.openai.realtime import RealtimeModel
 from openai.types.realtime.realtime_audio_input_turn_detection import ServerVad
@@ -21,7 +22,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import NoOpTracerProvider
 
-from in_livekit import Microphone, SegmentSTT, final, listening_stt, running, scripted_llm, session_of
+from in_livekit import Microphone, SegmentSTT, final, listening_stt, running, scripted_llm, scripted_stt, session_of
 from realtime_server import RealtimeServer
 from scenes import REPLY, Call, clip
 from turncue import TurncueError
@@ -158,6 +159,18 @@ async def an_agent_that_takes_turns_by_hand_is_left_to(call):
         session.commit_user_turn(transcript_timeout=0.1)
         await call.until(lambda: call.replies)
         assert call.replies == [[text]]
+
+
+@scene
+async def an_agent_can_go_on_to_a_session_without_turncue(call):
+    async with running(call, agent := Agent(instructions="")):
+        await call.wait(0.2)
+    options = {"vad": None, "turn_handling": {"turn_detection": None}}
+    async with AgentSession(stt=scripted_stt(call), llm=scripted_llm(call), **options) as session:
+        await session.start(agent)
+        call.transcripts.put_nowait("Hello.")
+        await call.until(lambda: call.asked)
+        assert call.asked == [["Hello."]]
 
 
 @scene
@@ -350,6 +363,13 @@ async def a_stall_in_the_network_does_not_split_a_turn(call):
 # What the app is told
 
 
+def from_across_the_room(name):
+    samples = clip(name)[0]
+    room = np.random.default_rng(0).standard_normal(8000) * np.geomspace(1, 0.001, 8000)
+    far = soxr.resample(soxr.resample(np.convolve(samples, room), 16000, 6000), 6000, 16000)
+    return 0.1 * far * samples.std() / far.std()
+
+
 @scene
 async def the_app_hears_of_a_yes_that_ended_before_the_question_did(call):
     async with running(call, aec_warmup_duration=None) as session:
@@ -360,6 +380,18 @@ async def the_app_hears_of_a_yes_that_ended_before_the_question_did(call):
         await call.say("answer-3")
         await call.until(lambda: question.done() and sounds)
         assert [sound.transcript for sound in sounds] == ["Yeah."]
+
+
+@scene
+async def the_app_hears_of_a_rejection(call):
+    async with running(call) as session:
+        sounds = heard(session, "user_sound_judged")
+        await call.get_it_talking()
+        await call.play(from_across_the_room("sentences-0"))
+        call.transcripts.put_nowait("The boiler stopped.")
+        await call.until(lambda: len(sounds) > 1)
+        assert (sounds[1].verdict, sounds[1].reason) == ("turn_rejected", "not_addressed")
+        assert (call.stopped, said(session, "user")) == (0, ["Yes."])
 
 
 @scene

@@ -8,20 +8,30 @@ from collections.abc import Callable
 from livekit import rtc
 from livekit.agents.voice import io
 
+from turncue.core.clock import STEP_S
+
 PRE_ROLL_S = 0.5  # before the detected start of speech, as LiveKit's own VAD keeps
 _KEPT_S = 30
+_ROUNDING_S = 1e-5
 
 
 class RecentAudio:
     def __init__(self) -> None:
         self.seconds = 0.0
         self._frames = deque[tuple[float, float, rtc.AudioFrame]]()  # each with its end, and when it came
+        self._step, self._steps = list[rtc.AudioFrame](), 0.0
 
-    def add(self, frame: rtc.AudioFrame) -> None:
+    def add(self, frame: rtc.AudioFrame) -> list[rtc.AudioFrame] | None:
+        """If it completes one of the detector's steps, returns the frames since the last."""
         self.seconds += frame.duration
         self._frames.append((self.seconds, time.time(), frame))
+        self._step.append(frame)
+        if (steps := (self.seconds + _ROUNDING_S) // STEP_S) == self._steps:
+            return None
         while self._frames[0][0] < self.seconds - _KEPT_S:
             self._frames.popleft()
+        frames, self._step, self._steps = self._step, [], steps
+        return frames
 
     def between(self, start: float, end: float) -> list[rtc.AudioFrame]:
         return [frame for seconds, _, frame in self._frames if start < seconds <= end]

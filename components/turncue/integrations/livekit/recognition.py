@@ -8,7 +8,7 @@ from collections.abc import AsyncIterable, AsyncIterator, Callable
 from typing import Any
 
 from livekit import rtc
-from livekit.agents import Agent, ModelSettings, stt
+from livekit.agents import Agent, AgentSession, ModelSettings, stt
 from livekit.agents.voice.audio_recognition import _STTPipelineContextVar  # there is no public way to flush
 
 from turncue.integrations.floor import Floor
@@ -25,8 +25,10 @@ _Audio = AsyncIterable[rtc.AudioFrame]
 
 
 class Recognition:
-    def __init__(self, floor: Floor, audio: RecentAudio, is_deciding: Callable[[], bool]) -> None:
-        self._floor, self._audio, self._is_deciding = floor, audio, is_deciding
+    def __init__(
+        self, session: AgentSession[Any], floor: Floor, audio: RecentAudio, is_deciding: Callable[[], bool]
+    ) -> None:
+        self._session, self._floor, self._audio, self._is_deciding = session, floor, audio, is_deciding
         self._outlet: Outlet[stt.SpeechEvent] | None = None
         self._sending = asyncio.Lock()
         self._flush: Callable[[], object] | None = None
@@ -42,7 +44,9 @@ class Recognition:
         """On the instance, since LiveKit keeps its recogniser over a hand-off only if the class has not changed it."""
         node = getattr(agent.stt_node, "overheard_node", agent.stt_node)
 
-        def stt_node(audio: _Audio, model_settings: ModelSettings) -> AsyncIterator[stt.SpeechEvent]:
+        def stt_node(audio: _Audio, model_settings: ModelSettings) -> Any:
+            if agent.session is not self._session:
+                return node(audio, model_settings)
             return self._run(lambda: node(self._with_missed(audio), model_settings))
 
         vars(stt_node)["overheard_node"] = node

@@ -46,14 +46,14 @@ class TurncueSession(AgentSession[Any]):
             self._on_move, source, eagerness, transcript_timeout_s, auto_expect=auto_expect, tell=self._on_news
         )
         self._recent_audio, self._reports = RecentAudio(), Reports(self)
-        self._recognition = Recognition(self._floor, self._recent_audio, lambda: self._is_deciding)
+        self._recognition = Recognition(self, self._floor, self._recent_audio, lambda: self._is_deciding)
         self._turns = Turns(self, self._recent_audio, self._recognition)
         self._telling, self._has_listener = asyncio.Lock(), asyncio.Event()
         self._tap: Tap | None = None
         self._chores: set[asyncio.Task[None]] = set()
         self._sound_began_at: float | None = None  # of the sound that is not yet judged
         self._verdict: Event | None = None  # on the user's turn
-        self._voice_changed_at = 0.0
+        self._voice_changed_at, self._is_deaf = 0.0, False
         self._warm_at: float | None = None
         self.on("agent_state_changed", self._follow_state)
         self.on("speech_created", self._follow_state)
@@ -107,12 +107,16 @@ class TurncueSession(AgentSession[Any]):
         self._recognition.overhear(agent)
         self._recognition.catch_up()
         self._floor.agent_is_busy(False)  # a tool that awaits a task is waiting for the user
-        has_stt = (agent.stt if is_given(agent.stt) else self.stt) is not None
-        self._floor.has_transcripts = has_stt and self._is_deciding
+        self._follow_models()
         if not is_given(agent.vad):
             self._has_listener.clear()
         if _keeps_own_turn_detection(agent.llm if is_given(agent.llm) else self.llm):
             log.warning("the realtime model decides the turns itself. For turncue to, switch off its turn detection")
+
+    def _follow_models(self) -> None:
+        agent = self.current_agent
+        has_stt = (agent.stt if is_given(agent.stt) else self.stt) is not None
+        self._floor.has_transcripts = has_stt and self._is_deciding
 
     def _on_listener(self, outlet: Outlet[vad.VADEvent]) -> None:
         async def catch_up() -> None:
@@ -125,7 +129,9 @@ class TurncueSession(AgentSession[Any]):
         self._soon(catch_up())
 
     def _on_vad_frame(self, frame: rtc.AudioFrame) -> None:
-        if self._install_tap():  # the app has changed the input, so this frame went past
+        if (
+            self.input.audio is not self._tap and self._install_tap()
+        ):  # the app has changed the input, so this frame went past
             self._hear(frame)
 
     def _install_tap(self) -> bool:
@@ -138,10 +144,12 @@ class TurncueSession(AgentSession[Any]):
         return True
 
     def _hear(self, frame: rtc.AudioFrame) -> None:
-        if self._discards_audio:
+        """Each frame finds the CPU's caches cold, so all that can wait for a whole step does."""
+        if self._is_deaf:
             frame = rtc.AudioFrame.create(frame.sample_rate, frame.num_channels, frame.samples_per_channel)
-        self._recent_audio.add(frame)
-        self._floor.audio.hear(bytes(frame.data), frame.sample_rate, frame.num_channels)
+        if frames := self._recent_audio.add(frame):
+            self._floor.audio.hear(b"".join([one.data for one in frames]), frame.sample_rate, frame.num_channels)
+            self._is_deaf = self._discards_audio
 
     @property
     def _discards_audio(self) -> bool:
@@ -163,6 +171,7 @@ class TurncueSession(AgentSession[Any]):
             match news:
                 case Event(type="turn_start"):
                     self._sound_began_at = self._audio_began_at + news.start
+                    self._follow_models()  # the app may have changed them, and no event says so
                 case Event(type="interrupt") if self.agent_state == "speaking":
                     self._reports.interruption(news, self._audio_began_at)
                 case Report(event, text):
@@ -188,6 +197,8 @@ class TurncueSession(AgentSession[Any]):
             match move:
                 case "start" if not self._is_deciding:
                     await self._turns.interrupt()
+                case "stop" if not self._is_deciding:
+                    self._turns.forget()
                 case _ if not self._is_deciding:
                     pass
                 case "hold":

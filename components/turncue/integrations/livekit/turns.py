@@ -111,6 +111,9 @@ class Turns:
             if turn.interim:
                 await self.interrupt()  # `min_words` may be met now
 
+    def forget(self) -> None:
+        self._turn = None
+
     def discard_words(self) -> None:
         if self._turn:
             self._turn.finals, self._turn.interim = [], None
