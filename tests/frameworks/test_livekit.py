@@ -24,7 +24,7 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from in_livekit import Microphone, SegmentSTT, final, listening_stt, running, scripted_llm, scripted_stt, session_of
 from realtime_server import RealtimeServer
-from scenes import REPLY, Call, clip
+from scenes import REPLY, Call, clip, dictate
 from turncue import TurncueError
 from turncue.audio.pcm import to_int16
 from turncue.integrations.livekit import TurncueSession
@@ -377,9 +377,9 @@ async def the_app_hears_of_a_yes_that_ended_before_the_question_did(call):
         question = session.say("Shall I book it for Friday at nine?")
         await call.until(lambda: call.is_speaking)
         await call.wait(1.3)
-        await call.say("answer-3")
+        await call.say("answer-0")
         await call.until(lambda: question.done() and sounds)
-        assert [sound.transcript for sound in sounds] == ["Yeah."]
+        assert [sound.transcript for sound in sounds] == ["Yes."]
 
 
 @scene
@@ -438,17 +438,6 @@ async def backchannels_and_interruptions_reach_events_metrics_and_traces(call):
 # Patience
 
 
-async def dictate(call, gap_s):
-    """A phone number in three groups, each with its transcript."""
-    samples = clip("dictated-0")[0]
-    groups = ((0, 1.5, "My number is four one five,"), (2.1, 3.1, "two two six,"), (3.7, 6, "nine zero one eight."))
-    for start_s, end_s, text in groups:
-        await call.play(samples[round(16000 * start_s) : round(16000 * end_s)])
-        asyncio.get_running_loop().call_later(0.15, call.transcripts.put_nowait, text)
-        await call.wait(gap_s - 0.2)
-    return clip("dictated-0")[1]
-
-
 @scene(
     by_itself=({}, {}, 1),
     unless_the_app_expects_something_else=({}, {"expect": None}, 2),
@@ -476,7 +465,7 @@ async def the_example_takes_a_dictated_number_and_speaks_its_tools_result(call):
     def think(chat):
         if chat.items[-1].type == "function_call_output":
             return chat.items[-1].output
-        is_whole = chat.items[-1].text_content == clip("dictated-0")[1]
+        is_whole = chat.items[-1].text_content == clip("dictated-0")[1].replace(",", "")
         return ("find_order", {"phone_number": "4152269018"}) if is_whole else "Go on."
 
     async with session_of(call, llm=scripted_llm(call, think)) as session:
@@ -484,7 +473,7 @@ async def the_example_takes_a_dictated_number_and_speaks_its_tools_result(call):
             await livekit_agent.answer(SimpleNamespace(room=NOT_GIVEN))
         tools = heard(session, "tool_execution_updated")
         await call.until(lambda: said(session, "assistant"))
-        number = await dictate(call, gap_s=1.5)
+        number = await dictate(call)
         await call.until(lambda: tools)
         await call.say("feedback-4")
         await call.until(lambda: len(said(session, "assistant")) == 2)
