@@ -285,8 +285,9 @@ def deepgram(host):
     from pipecat.services.deepgram.stt import DeepgramSTTService
 
     service = DeepgramSTTService(api_key="key", base_url=f"ws://{host}")
-    # Given an address that it cannot use, it falls back on Deepgram's own.
-    assert service._client._client_wrapper.get_environment().production == f"ws://{host}"
+    # Given an address that it cannot use, Pipecat 1.15 falls back on Deepgram's own.
+    url = getattr(service, "_url", None) or service._client._client_wrapper.get_environment().production
+    assert url.startswith(f"ws://{host}")
     return service
 
 
@@ -334,7 +335,8 @@ async def a_realtime_model_answers_once_though_its_transcript_is_late(call):
     await call.until(lambda: not call.is_speaking)
     call.speaking_s = 4
     text = await call.say("finished-1", None)
-    await call.until(lambda: call.is_speaking)
+    await call.until(lambda: call.is_speaking and len(call.bot.speaker.began_at) == 2)
+    call.wait_s = call.bot.speaker.began_at[1] - call.spoke_at
     await call.until(lambda: {"role": "user", "content": text} in call.bot.context.messages)
     await call.wait(1)
     assert (call.asked, call.stopped) == ([[text]], 0)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, Unpack
 
+import pipecat
 from pipecat.frames import frames
 from pipecat.processors.frame_processor import FrameProcessorSetup
 from pipecat.turns.types import UserTurnSpeculation
@@ -39,6 +40,12 @@ def turn_strategies(
     """For one call. With neither an STT service nor a realtime model, set `transcript_timeout_s` to 0."""
     strategy = _Strategy(source, eagerness, transcript_timeout_s, auto_expect, early_replies=early_replies, go_on=go_on)
     return TurncueStrategies(strategy)
+
+
+def _speculation(text: str) -> UserTurnSpeculation | None:
+    """Pipecat 1.15 takes it for the whole turn, and 1.17 adds it to the turn's transcripts. 1.16 may do either."""
+    version = tuple(map(int, pipecat.version().split(".")[:2]))
+    return None if version == (1, 16) else UserTurnSpeculation(text=text if version < (1, 16) else "")
 
 
 class TurncueStrategies(UserTurnStrategies):
@@ -106,6 +113,8 @@ class _Strategy(BaseUserTurnStopStrategy):
                 self.floor.transcribed(Transcript(frame.text, True, frame.finalized, self._is_of_keys(frame)))
             case frames.InterimTranscriptionFrame():
                 self.floor.transcribed(Transcript(frame.text, is_final=False))
+            case _ if isinstance(frame, getattr(frames, "TranscriptionFinalizedFrame", ())):  # not in 1.15
+                self.floor.transcribed(Transcript("", is_final=True, is_last=True))
             case frames.InputDTMFFrame():
                 self._keys = self._keys[-100:] + frame.button.value
             case frames.STTMetadataFrame():
@@ -150,9 +159,9 @@ class _Strategy(BaseUserTurnStopStrategy):
                 self._has_started = True
                 await self.start_strategy.report_user_turn_started()
                 self._bot.was_interrupted()
-            case "draft" if self._early_replies:
+            case "draft" if self._early_replies and (speculation := _speculation(text)):
                 self._is_speculating = True
-                await self.start_user_turn_speculation(UserTurnSpeculation(text=text))
+                await self.start_user_turn_speculation(speculation)
             case "drop_draft" if self._is_speculating:
                 self._is_speculating = False
                 await self.cancel_user_turn_speculation()
