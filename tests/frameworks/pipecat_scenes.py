@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 from pipecat.audio.dtmf.types import KeypadEntry
+from pipecat.audio.utils import create_stream_resampler
 from pipecat.frames import frames
 from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
 from pipecat.services.cartesia.stt import CartesiaSTTService
@@ -260,8 +261,14 @@ async def a_phone_number_with_long_pauses_is_one_turn(call):
 # Recognisers that wait for the VAD
 
 
+def steady(service):
+    """Pipecat 1.15's resampler drops the 70 ms that it holds whenever a busy machine stalls it for 0.2 s."""
+    service._resampler = create_stream_resampler(clear_after_secs=None)
+    return service
+
+
 def openai_realtime(host):
-    return OpenAIRealtimeSTTService(api_key="key", base_url=f"ws://{host}/v1/realtime")
+    return steady(OpenAIRealtimeSTTService(api_key="key", base_url=f"ws://{host}/v1/realtime"))
 
 
 def openai_segmented(host):
@@ -317,7 +324,8 @@ async def realtime_model(call):
     async with call.server.running() as url:
         audio = events.AudioConfiguration(input=events.AudioInput(turn_detection=False))
         settings = OpenAIRealtimeLLMService.Settings(session_properties=events.SessionProperties(audio=audio))
-        yield {"llm": OpenAIRealtimeLLMService(api_key="key", base_url=f"ws{url[4:]}/realtime", settings=settings)}
+        llm = OpenAIRealtimeLLMService(api_key="key", base_url=f"ws{url[4:]}/realtime", settings=settings)
+        yield {"llm": steady(llm)}
 
 
 async def be_greeted(call, speaking_s):

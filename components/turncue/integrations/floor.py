@@ -221,13 +221,13 @@ class Floor:
                 await self._tell(news)
 
     async def _on_event(self, event: Event) -> None:
-        await self._tell(event)
         if event.type == "turn_start" or not self._sound:
             last, self._sound = self._sound, _Sound(event, time.monotonic())
             if last and last.awaits_words:
                 self._sound.follows_unjudged = self._sound.met_work = True
             elif last:
                 await self._dismiss(last)
+        await self._tell(event)
         sound = self._sound
         if event.type != "interrupt":
             sound.event, sound.ended_at = event, time.monotonic() - max(0, self.audio.seconds - event.end)

@@ -105,6 +105,7 @@ class TwilioCall:
         finally:
             reading.cancel()
             self._cancel_reply()
+            self._may_begin.set()
             if self._segments:
                 await self._segments.close()
             await self._floor.close()
