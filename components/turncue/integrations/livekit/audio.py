@@ -33,6 +33,10 @@ class RecentAudio:
         frames, self._step, self._steps = self._step, [], steps
         return frames
 
+    @property
+    def rest_of_step_s(self) -> float:
+        return (self._steps + 1) * STEP_S - self.seconds - _ROUNDING_S
+
     def between(self, start: float, end: float) -> list[rtc.AudioFrame]:
         return [frame for seconds, _, frame in self._frames if start < seconds <= end]
 
@@ -49,17 +53,29 @@ class RecentAudio:
 
 
 class Tap(io.AudioInput):
-    """Hears each frame just as the session does. Between two agents it holds them back, or they would be dropped."""
+    """Hears each frame just as the session does. Between two agents it holds them back, or they would be dropped.
+
+    It gathers `slack_s` of frames before it passes any on, which spares every task behind it most of its wake-ups.
+    """
 
     def __init__(
-        self, source: io.AudioInput, hear: Callable[[rtc.AudioFrame], None], has_listener: asyncio.Event
+        self,
+        source: io.AudioInput,
+        hear: Callable[[rtc.AudioFrame], None],
+        has_listener: asyncio.Event,
+        slack_s: Callable[[], float],
     ) -> None:
         super().__init__(label="turncue", source=source)
-        self._next, self._hear, self._has_listener = source.__anext__, hear, has_listener
+        self._next, self._hear, self._has_listener, self._slack_s = source.__anext__, hear, has_listener, slack_s
+        self._gathered = deque[rtc.AudioFrame]()
 
     async def __anext__(self) -> rtc.AudioFrame:
-        frame = await self._next()
+        if not self._gathered:
+            slack_s = self._slack_s()
+            while slack_s > 0 or not self._gathered:
+                self._gathered.append(frame := await self._next())
+                slack_s -= frame.duration
         if not self._has_listener.is_set():
             await self._has_listener.wait()
-        self._hear(frame)
+        self._hear(frame := self._gathered.popleft())
         return frame

@@ -140,8 +140,12 @@ class TurncueSession(AgentSession[Any]):
             source = source.source
         if self.input.audio is None or (self._tap and source):
             return False
-        self.input.audio = self._tap = Tap(self.input.audio, self._hear, self._has_listener)
+        self.input.audio = self._tap = Tap(self.input.audio, self._hear, self._has_listener, self._slack_s)
         return True
+
+    def _slack_s(self) -> float:
+        """Outside a turn, nobody needs a frame sooner than the detector does."""
+        return 0 if self._floor.audio.turn_is_open or self._floor.is_users else self._recent_audio.rest_of_step_s
 
     def _hear(self, frame: rtc.AudioFrame) -> None:
         """Each frame finds the CPU's caches cold, so all that can wait for a whole step does."""
