@@ -81,9 +81,10 @@ def given(**options):
 
 
 def recordings(name, count, *filters):
-    if not (folder := os.environ.get("TURNCUE_TEST_DATA")):
-        pytest.skip("needs real recordings in TURNCUE_TEST_DATA")
-    rows = pq.read_table(Path(folder, f"{name}.parquet"), filters=[("split", "=", "test"), *filters])[:count]
+    folder = Path(os.environ.get("TURNCUE_TEST_DATA", Path(__file__).parents[3] / "shared"), "data")
+    if not folder.is_dir():
+        pytest.skip(f"no real speech in {folder}; set TURNCUE_TEST_DATA")
+    rows = pq.read_table(folder / f"{name}.parquet", filters=[("split", "=", "test"), *filters])[:count]
     return [(soundfile.read(io.BytesIO(row["audio"]["bytes"]))[0], row["text"]) for row in rows.to_pylist()]
 
 

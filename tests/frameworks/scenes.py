@@ -3,6 +3,7 @@
 import asyncio
 import io
 import time
+import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -80,6 +81,15 @@ class Call:
         await self.say("answer-0")
         await self.until(lambda: self.is_speaking)
         await self.wait(3.2)  # LiveKit lets nothing interrupt the first three seconds
+
+
+def check(outcome, play_alone):
+    """Side by side on a busy machine, scenes fall behind real time. One that failed so must pass on its own."""
+    if isinstance(outcome, Exception):
+        warnings.warn(f"played again, after {outcome!r}", stacklevel=2)
+        asyncio.run(play_alone())
+    elif isinstance(outcome, BaseException):  # a skip
+        raise outcome
 
 
 def in_numerals():

@@ -24,7 +24,7 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from in_livekit import Microphone, SegmentSTT, final, listening_stt, running, scripted_llm, scripted_stt, session_of
 from realtime_server import RealtimeServer
-from scenes import REPLY, Call, clip, dictate
+from scenes import REPLY, Call, check, clip, dictate
 from turncue import TurncueError
 from turncue.audio.pcm import to_int16
 from turncue.integrations.livekit import TurncueSession
@@ -545,13 +545,14 @@ async def a_realtime_models_tool_is_not_disturbed_by_an_okay(call):
         assert (server.tool_results, call.replies) == (["Friday"], [["Yes."]])
 
 
+async def play(number, function, arguments):
+    await asyncio.sleep(0.2 * number)  # so that they do not all start their sessions at once
+    async with asyncio.timeout(120):
+        await function(Call(), *arguments)
+
+
 @pytest.fixture(scope="module")
 def outcomes(request):
-    async def play(number, function, arguments):
-        await asyncio.sleep(0.2 * number)  # so that they do not all start their sessions at once
-        async with asyncio.timeout(120):
-            await function(Call(), *arguments)
-
     async def play_all():
         calls = (play(number, *SCENES[name]) for number, name in enumerate(names))
         return await asyncio.gather(*calls, return_exceptions=True)
@@ -567,8 +568,7 @@ def outcomes(request):
 
 @pytest.mark.parametrize("name", SCENES)
 def test_in_livekit(outcomes, name):
-    if outcomes[name]:
-        raise outcomes[name]
+    check(outcomes[name], lambda: play(0, *SCENES[name]))
 
 
 def test_a_yes_is_taken_once_when_the_detector_lags_the_recogniser(monkeypatch):

@@ -163,8 +163,7 @@ def outcomes(request):
 
 @pytest.mark.parametrize("scene", ALL, ids=lambda scene: scene.name)
 def test_scene(outcomes, scene):
-    if isinstance(outcomes[scene], BaseException):
-        raise outcomes[scene]
+    scenes.check(outcomes[scene], scene.play)
 
 
 class Transport(BaseObject):

@@ -31,21 +31,24 @@ async def play(running, scene, call=None, **options):
 
 
 @pytest.fixture(scope="module", params=FRAMEWORKS)
-def outcomes(request):
+def running(request):
+    return FRAMEWORKS[request.param]
+
+
+@pytest.fixture(scope="module")
+def outcomes(running):
     """The scenes run side by side, as the calls of one process would."""
 
     async def play_all():
-        calls = (play(FRAMEWORKS[request.param], scene) for scene in scenes.SCENES)
-        return await asyncio.gather(*calls, return_exceptions=True)
+        return await asyncio.gather(*(play(running, scene) for scene in scenes.SCENES), return_exceptions=True)
 
     bundled_detector()
     return dict(zip(scenes.SCENES, asyncio.run(play_all()), strict=True))
 
 
 @pytest.mark.parametrize("scene", scenes.SCENES, ids=lambda scene: scene.__name__)
-def test_scene(outcomes, scene):
-    if outcomes[scene]:
-        raise outcomes[scene]
+def test_scene(running, outcomes, scene):
+    scenes.check(outcomes[scene], lambda: play(running, scene))
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

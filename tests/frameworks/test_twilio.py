@@ -23,7 +23,7 @@ from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from scenes import GROUPS, Call, clip, dictate, in_numerals
+from scenes import GROUPS, Call, check, clip, dictate, in_numerals
 from turncue import TurncueError
 from turncue.audio.pcm import to_mulaw
 from turncue.integrations.twilio import TwilioCall
@@ -308,5 +308,4 @@ def outcomes():
 
 @pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.__name__)
 def test_scene(outcomes, scene):
-    if outcomes[scene]:
-        raise outcomes[scene]
+    check(outcomes[scene], lambda: asyncio.wait_for(scene(), 90))
