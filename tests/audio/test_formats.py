@@ -16,9 +16,12 @@ def saved(samples, container, codec, rate, gains=(1,)):
     file, layout = io.BytesIO(), "mono" if len(gains) == 1 else "stereo"
     planes = np.float32(gains)[:, None] * soxr.resample(samples, 16000, rate)
     with av.open(file, "w", container) as output:
-        track, frame = output.add_stream(codec, rate, layout=layout), av.AudioFrame.from_ndarray(planes, "fltp", layout)
-        frame.sample_rate, frame.pts = rate, 0
-        output.mux(track.encode(frame) + track.encode(None))
+        track = output.add_stream(codec, rate, layout=layout)
+        for start in range(0, planes.shape[1], rate):  # PyAV 19's MP3 encoder runs out of room in a long frame
+            frame = av.AudioFrame.from_ndarray(planes[:, start : start + rate].copy(), "fltp", layout)
+            frame.sample_rate, frame.pts = rate, start
+            output.mux(track.encode(frame))
+        output.mux(track.encode(None))
     file.seek(0)
     return file
 
