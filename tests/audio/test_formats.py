@@ -5,6 +5,7 @@ import io
 import av
 import numpy as np
 import pytest
+import soundfile
 import soxr
 
 from turncue import TurncueError
@@ -15,13 +16,13 @@ from turncue.streaming.recordings import detect_file, parse_playback
 def saved(samples, container, codec, rate, gains=(1,)):
     file, layout = io.BytesIO(), "mono" if len(gains) == 1 else "stereo"
     planes = np.float32(gains)[:, None] * soxr.resample(samples, 16000, rate)
+    if container == "mp3":  # PyAV 19.2 fails to flush its encoder of a stereo file
+        soundfile.write(file, planes.T, rate, codec, format=container)
+        return io.BytesIO(file.getvalue())
     with av.open(file, "w", container) as output:
-        track = output.add_stream(codec, rate, layout=layout)
-        for start in range(0, planes.shape[1], rate):  # PyAV 19's MP3 encoder runs out of room in a long frame
-            frame = av.AudioFrame.from_ndarray(planes[:, start : start + rate].copy(), "fltp", layout)
-            frame.sample_rate, frame.pts = rate, start
-            output.mux(track.encode(frame))
-        output.mux(track.encode(None))
+        track, frame = output.add_stream(codec, rate, layout=layout), av.AudioFrame.from_ndarray(planes, "fltp", layout)
+        frame.sample_rate, frame.pts = rate, 0
+        output.mux(track.encode(frame) + track.encode(None))
     file.seek(0)
     return file
 
@@ -50,7 +51,7 @@ def clean_ends(detector, call):
         (("flac", "flac", 48000, (0, 1)), 1),
         (("ogg", "libopus", 48000), None),
         (("webm", "libopus", 48000, (1, 1)), None),
-        (("mp3", "libmp3lame", 44100, (1, 1)), None),
+        (("mp3", "MPEG_LAYER_III", 44100, (1, 1)), None),
         (("ipod", "aac", 32000), None),
     ],
     ids=str,
