@@ -8,7 +8,7 @@ from scipy.ndimage import maximum_filter1d
 
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db, merge, within
 from turncue.core.clock import Samples, Span
-from turncue.corpus.labelling.vad import speech_spans
+from turncue.corpus.labelling.vad import MIN_GAP_S, speech_spans
 from turncue.corpus.schema import Label
 
 _AGENT_PAUSE_S = 0.6  # shorter pauses are part of one playback
@@ -66,7 +66,9 @@ def sides_given(user: Samples, agent_speech: list[Span]) -> tuple[list[Span], li
     audible = user_levels > np.percentile(user_levels[alone], 80) - _ECHO_DB
     near_user = np.convolve(audible, np.ones(round(2 * _ECHO_TAIL_S / LEVEL_FRAME_S) + 1), "same") > 0
     kept = np.repeat(~may_echo | near_user, len(user) // len(user_levels))
-    return speech_spans(user[: len(kept)] * kept), playback
+    # The VAD hears some voices worse after that digital silence, so what it found clear of the agent stands too.
+    clear = [span for span in spoken if not may_echo[slice(*times.searchsorted(span))].any()]
+    return merge([*clear, *speech_spans(user[: len(kept)] * kept)], MIN_GAP_S), playback
 
 
 def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:

@@ -15,7 +15,7 @@ WINDOW_S = WINDOW / SAMPLE_RATE
 _WINDOWS_AT_ONCE = 2048
 _PEAK_SCORE, _EDGE_SCORE = 0.5, 0.35  # a span must pass the first somewhere, and the second throughout
 _RANGE_DB, _MIN_RANGE_DB = 38, 12
-_MIN_GAP_S = 0.17  # the closure before a hard consonant can be nearly this long
+MIN_GAP_S = 0.17  # the closure before a hard consonant can be nearly this long
 _MIN_SPEECH_S = 0.1
 # A brief sound this far below the talker is a breath or a click, and would turn a true end into a hold.
 _FAINT_DB, _BRIEF_S = 16, 0.7
@@ -52,7 +52,7 @@ def speech_spans(samples: Samples) -> list[Span]:
         return []
     loud = np.percentile(levels[heard], 95)
     floor = np.clip(np.percentile(levels, 10) + 6, loud - _RANGE_DB, loud - _MIN_RANGE_DB)
-    spans = merge(runs(heard & (levels > floor), LEVEL_FRAME_S), _MIN_GAP_S)
+    spans = merge(runs(heard & (levels > floor), LEVEL_FRAME_S), MIN_GAP_S)
     strengths = [np.percentile(levels[slice(*times.searchsorted(span))], 75) for span in spans]
     faint = max(strengths, default=0) - _FAINT_DB
     return [
