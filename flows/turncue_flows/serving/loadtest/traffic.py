@@ -1,6 +1,7 @@
 """How many live calls a server holds: streams paced in real time, timed from the deciding chunk to its event."""
 
 import asyncio
+import gc
 import json
 import math
 import time
@@ -71,11 +72,13 @@ async def trial(
     traffic = _Traffic(Server.at(url), audio, message_s)
     calls = asyncio.gather(*(traffic.call(number, number / arrivals_per_s) for number in range(tried)))
     playing = asyncio.create_task(traffic.play(tried / arrivals_per_s + seconds))
+    gc.disable()  # a collection here would hold up every call, and count against the server
     try:
         await calls
     except (OSError, WebSocketException) as error:
         raise TurncueError(f"{url}: cannot open {tried} streams ({error})") from None
     finally:
+        gc.enable()
         playing.cancel()
     return traffic.outcome
 

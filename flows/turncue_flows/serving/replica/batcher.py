@@ -47,8 +47,10 @@ class Batcher:
             self._woken |= behind
             finished = time.perf_counter()
             sockets_s = await _serve_sockets(max(0, next_due - finished), cpu_share)
+            # A replica that shares its core also stalls for longer, so its waits for the CPU count a second time.
+            starved_s = (stepped - started) * (1 - cpu_share) if cpu_share >= _LEAST_CPU_SHARE else 0
             # A recording that is sent faster than real time fills any tick, and is no reason to refuse a call.
-            self._admission.measured(max(0, (stepped if behind else finished) - due) + sockets_s)
+            self._admission.measured(max(0, (stepped if behind else finished) - due) + sockets_s + starved_s)
             due = max(next_due, finished)
 
     async def _step_all(self, calls: set[Call]) -> set[Call]:
