@@ -111,11 +111,12 @@ def held_to_half_a_core(server):
 def test_6_at_twice_max_streams_admitted_streams_keep_their_latency(cpu, tmp_path, show):
     tried, audio = 2 * ServerSettings().max_streams, calls_to_play()
     held = held_to_half_a_core if cpu == "half a core" else nullcontext
+    least_admitted = 50 if cpu == "half a core" else 100  # half of a core without AVX-512 holds about 80
     with served("--workdir", tmp_path) as (server, address), held(server):
         outcome = asyncio.run(trial(f"ws://{address}/v1/stream", audio, 0.08, tried))
     show(f"{outcome.admitted} of {tried} streams were admitted, with a p99 of {1000 * outcome.p99_s:.0f} ms")
     assert outcome.admitted + len(outcome.refusals) == tried
-    assert 50 <= outcome.admitted <= tried // 2  # the least is for half of a core without AVX-512
+    assert least_admitted <= outcome.admitted <= tried // 2
     assert outcome.p99_s < TARGET_S
     assert max(outcome.refusals) < 1.5
 
