@@ -60,6 +60,10 @@ class RemoteStream(StreamControls):
         self._stop()
 
     @property
+    def call_id(self) -> str | None:
+        return self._stream.call_id
+
+    @property
     def settings(self) -> Settings:
         return self._stream.settings
 

@@ -18,7 +18,7 @@ import soundfile
 from support.commands import json_lines, turncue
 from support.listening import hear, of_type
 from turncue import Detector
-from turncue.corpus.captures import playback_of
+from turncue.corpus.captures import capture_at
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.scoring import given_rows
@@ -100,6 +100,6 @@ def test_a_rollout_keeps_its_evidence_and_can_be_ended(stored, read, monkeypatch
 
 
 def test_a_captured_call_gives_its_turns(stored, read):
-    assert [list(span) for span in playback_of(stored / "calls/call.flac")] == read["playback"]
+    assert [list(span) for span in capture_at(stored / "calls/call.flac").playback] == read["playback"]
     rows = list(given_rows([stored / "calls"], DataConfig()))
     assert [(row.sample_rate, bool(row.spans)) for row in rows] == [(8000, True)] * 2

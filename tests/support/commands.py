@@ -4,6 +4,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import patch
+
+from typer.testing import CliRunner
+
+from turncue_flows.cli import app
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -16,6 +21,13 @@ def environment(**changes):
 def turncue(*arguments, env=None, cwd=None):
     command = [BIN / "turncue", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=1800)
+
+
+def in_process(*arguments):
+    """The same without the cost of starting Python. A user's mistake is raised, and not printed."""
+    with patch.dict(os.environ):
+        done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
 
 
 def json_lines(done):

@@ -38,7 +38,7 @@ def tell_nobody(_: Notice) -> None:
 
 
 @contextmanager
-def errors_about(path: Path) -> Iterator[None]:
+def errors_about(path: Path | str) -> Iterator[None]:
     try:
         yield
     except TurncueError as error:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, Unpack
+from typing import Any, Literal, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from turncue.bundle.policy import Eagerness
 from turncue.client import Client
 from turncue.core.clock import STEP_S
 from turncue.core.errors import TurncueError
+from turncue.core.ids import given_ids
 from turncue.streaming.aio.stream import AsyncStream
 from turncue.streaming.controls import Changes, Settings
 from turncue.streaming.detector import Detector
@@ -46,6 +47,7 @@ class CallAudio:
         self._stream: AsyncStream | None = None
         self._passing_on: asyncio.Task[None] | None = None
         self._gap_timer: asyncio.TimerHandle | None = None
+        self._ids: dict[str, Any] = {}
         self._heard_at = 0.0
         self._rate = self._step_bytes = 0
         self._rest = b""  # of a step that is not whole yet
@@ -63,6 +65,14 @@ class CallAudio:
             self._stream.update(**changes)
         else:
             self._settings = self._settings.changed(changes)
+
+    @property
+    def call_id(self) -> str | None:
+        return self._stream.call_id if self._stream else self._ids.get("call_id")
+
+    def identify(self, call_id: str | None, caller_id: str | None) -> None:
+        """For a server that keeps calls. It counts from the first audio, and what is None stays as it is."""
+        self._ids |= given_ids(call_id, caller_id)
 
     def has_decided(self, seconds: float) -> bool:
         """Whether the detector has heard every whole step up to then."""
@@ -87,6 +97,7 @@ class CallAudio:
             frames="awake" if self._on_frame else False,
             patience_s=_PATIENCE_S,
             fall_back=True,
+            **self._ids,
             **self._settings.as_options(),
         )
         self._rate, self._step_bytes, self._rest = sample_rate, round(STEP_S * sample_rate) * self._sample_bytes, b""
@@ -102,6 +113,7 @@ class CallAudio:
             stream.feed(steps)
 
     async def close(self) -> None:
+        self.identify(self.call_id, None)
         self._settings, self.turn_is_open = self.settings, False
         stream, passing_on, self._stream, self._passing_on = self._stream, self._passing_on, None, None
         self._watch_for_gap(None)

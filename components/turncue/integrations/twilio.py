@@ -16,6 +16,7 @@ from turncue.audio.pcm import decode_chunk, to_mulaw
 from turncue.bundle.policy import Eagerness
 from turncue.core.clock import Samples
 from turncue.core.errors import TurncueError
+from turncue.core.ids import given_ids
 from turncue.integrations.call_audio import Source
 from turncue.integrations.floor import Floor, Move, News, Report
 from turncue.integrations.segments import Segments, Transcribe
@@ -42,7 +43,8 @@ class TwilioCall:
 
     `url` is the public wss:// address from your configuration, since a proxy may have rewritten the request's own.
     The words come from `transcribe`, which gets each stretch of speech, or from calls of `transcribed`. For the
-    latter, set `transcript_timeout_s`.
+    latter, set `transcript_timeout_s`. The ids are by default the stream's parameters `call_id` and `caller_id`, and
+    without the first, Twilio's `callSid`.
     """
 
     def __init__(
@@ -57,6 +59,8 @@ class TwilioCall:
         transcribe: Transcribe | None = None,
         transcript_timeout_s: float | None = None,
         auto_expect: bool = True,
+        call_id: str | None = None,
+        caller_id: str | None = None,
     ) -> None:
         if not _is_signed({name.lower(): value for name, value in headers.items()}, url, auth_token):
             raise TurncueError(f"the request does not bear Twilio's signature for {url}")
@@ -74,6 +78,7 @@ class TwilioCall:
             tell=self._on_news,
             encoding="mulaw",
         )
+        self._ids = given_ids(call_id, caller_id)
         self._segments = Segments(transcribe, self._floor.transcribed) if transcribe else None
         self._on_audio = on_audio
         self._send: Callable[[str], Awaitable[Any]] | None = None
@@ -83,6 +88,10 @@ class TwilioCall:
         self._reply: asyncio.Task[None] | None = None
         self._said = ""
         self._latest = Event("turn_start", 0, 0, 0, 0, 1)
+
+    @property
+    def call_id(self) -> str | None:
+        return self._ids.get("call_id") or self._floor.audio.call_id
 
     @property
     def is_speaking(self) -> bool:
@@ -199,6 +208,7 @@ class TwilioCall:
             match json.loads(text):
                 case {"event": "start", "start": start}:
                     self.start = start
+                    self._identify()
                     self._started.set()
                 case {"event": "media", "media": media} if media.get("track", "inbound") == "inbound":
                     self._hear(base64.b64decode(media["payload"]))
@@ -210,6 +220,10 @@ class TwilioCall:
                     self._inbox.put_nowait(KeyPress(digit, self._floor.audio.seconds))
                 case {"event": "stop"}:
                     return
+
+    def _identify(self) -> None:
+        ids = {"call_id": self.start.get("callSid")} | (self.start.get("customParameters") or {}) | self._ids
+        self._floor.audio.identify(ids["call_id"], ids.get("caller_id"))
 
     def _hear(self, payload: bytes) -> None:
         self._floor.audio.hear(payload, SAMPLE_RATE)

@@ -1,11 +1,14 @@
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 EventType = Literal[
     "turn_start", "turn_ending", "turn_resumed", "turn_end", "turn_rejected", "backchannel", "interrupt"
 ]
 Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_addressed"]
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
+# What a call's events may show. A captured file's name has the first letter of each, so those must differ.
+Trouble = Literal["cutoff", "timeout", "rejected", "stopped", "unanswered", "failure"]
+TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 
 
 class FrameProbabilities(NamedTuple):

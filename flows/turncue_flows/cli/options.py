@@ -23,3 +23,7 @@ SetOption = Annotated[
 UserChannelOption = Annotated[
     int | None, typer.Option(min=0, max=1, help="In a two-channel call, the user's: 0 is left, 1 is right.")
 ]
+CaptureOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="PLACE", help="Where calls are kept. Repeatable. Default: where this workdir's servers do."),
+]

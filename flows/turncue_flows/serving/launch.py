@@ -61,6 +61,8 @@ def serving(
     settings = _resolve_settings(settings, host, ingress)
     _check_free(host, port)
     workdir.create()
+    if settings.capture:
+        workdir.note_capture_place(settings.capture.to)
     with ExitStack() as stack:
         if settings.model.startswith("models:"):
             os.environ[follower.NAME_VARIABLE] = server = uuid.uuid4().hex[:8]

@@ -1,20 +1,21 @@
 """S3 through boto3, which takes the endpoint and credentials from the environment."""
 
+import io
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatch
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from turncue.core.errors import TurncueError
+from turncue_flows.core.threads import on_threads
 
 SCHEME = "s3://"
-_AT_ONCE = 8
 _DELETES_AT_ONCE = 1000
+_READ_AHEAD_BYTES = 2**16
 
 
 class Entry(NamedTuple):
@@ -59,6 +60,50 @@ def listing(uri: str) -> dict[str, Entry]:
             for item in page.get("Contents", [])
             if not item["Key"].endswith("/") and (not prefix or f"{item['Key']}/".startswith(f"{prefix}/"))
         }
+
+
+def names(uri: str) -> list[str]:
+    """Those of the objects in a folder."""
+    return list(filter(None, listing(uri)))
+
+
+class _Object(io.RawIOBase):
+    """Each read is a request for that range."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri, self._position = uri, 0
+        with _at(uri) as (bucket, key):
+            self._size: int = _client().head_object(Bucket=bucket, Key=key)["ContentLength"]
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._size}[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        content = self._next(len(buffer))
+        buffer[: len(content)] = content
+        return len(content)
+
+    def readall(self) -> bytes:
+        return self._next(self._size)
+
+    def _next(self, most: int) -> bytes:
+        if (end := min(self._size, self._position + most)) <= self._position:
+            return b""
+        with _at(self._uri) as (bucket, key):
+            reply = _client().get_object(Bucket=bucket, Key=key, Range=f"bytes={self._position}-{end - 1}")
+            self._position += len(content := reply["Body"].read())
+        return content
+
+
+def open_object(uri: str) -> BinaryIO:
+    return io.BufferedReader(_Object(uri), _READ_AHEAD_BYTES)
 
 
 def child(uri: str, name: str) -> str:
@@ -110,8 +155,4 @@ def delete(folder: str, names: Iterable[str]) -> None:
 
 def _each(work: Callable[[Any], None], items: list[Any]) -> None:
     _client()  # making one is not safe on several threads
-    pool = ThreadPoolExecutor(_AT_ONCE)
-    try:
-        list(pool.map(work, items))
-    finally:
-        pool.shutdown(cancel_futures=True)
+    on_threads(work, items)

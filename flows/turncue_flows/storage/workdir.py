@@ -15,6 +15,7 @@ class Workdir:
         self.artifacts = root / "artifacts"
         self.judge_cache = root / "judge.db"
         self.teacher_scores = root / "teacher_scores"
+        self._capture_places = root / "capture_places.txt"
         self.log = root / "turncue.log"
 
     @classmethod
@@ -23,6 +24,15 @@ class Workdir:
         root = (folder or Path(os.environ.get(VARIABLE, ".turncue"))).expanduser().absolute()
         os.environ[VARIABLE] = str(root)
         return cls(root)
+
+    def capture_places(self) -> list[str]:
+        """Every folder or URI in which a server of this workdir has kept calls."""
+        lines = self._capture_places.read_text("utf-8-sig").splitlines() if self._capture_places.exists() else []
+        return list(filter(None, map(str.strip, lines)))
+
+    def note_capture_place(self, place: str) -> None:
+        if place not in (known := self.capture_places()):
+            self._capture_places.write_text("".join(f"{line}\n" for line in (*known, place)), "utf-8")
 
     def create(self) -> None:
         if self.root.exists():

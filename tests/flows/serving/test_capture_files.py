@@ -5,12 +5,14 @@ import time
 import numpy as np
 import pytest
 
+from turncue.corpus.captures import Live
 from turncue_flows.serving.capture import Recorder, delete_expired
 from turncue_flows.serving.settings import CaptureSettings
 
 
 def test_a_call_that_does_not_fit_leaves_no_file(tmp_path):
-    recorder = Recorder(CaptureSettings(to=str(tmp_path)), 16000, "model")
+    opening = Live(call_id="1", started=0, model_ref="bundled", model_digest="")
+    recorder = Recorder(CaptureSettings(to=str(tmp_path)), 16000, "pcm16", "model", opening, is_named=False)
     recorder.add(np.random.default_rng(0).uniform(-0.5, 0.5, 160_000).astype(np.float32), playback=True)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))  # writes then fail as on a full disk

@@ -57,7 +57,7 @@ def test_library_command_line_socket_and_upload_agree(detector, two_turns, serve
     messages = [{"type": "playback", "active": True}, *pieces(audio[:cut].tobytes(), 333)]
     messages += [{"type": "playback", "active": False}, audio[cut:].tobytes()]
     ready, *sent = converse(server, messages, f"sample_rate={rate}&frames=true")
-    assert ready == {"type": "ready", "model": detector.manifest.name}
+    assert ready == {"type": "ready", "model": detector.manifest.name, "call_id": ready["call_id"]}
     assert_same(sent, expected)
     for upload in ({"content": path.read_bytes()}, {"files": {"file": path.read_bytes()}}):
         assert_same(http.post("/v1/detect?frames=true&playback=0-4", **upload).json()["events"], expected)

@@ -40,6 +40,7 @@ class Batch:
     split: str | None = None  # that its file or folder is named after
     user_channel: int | None = None  # as found from the calls of its source
     new_ids: Mapping[str, str] = field(default_factory=dict)  # by origin, where an earlier row has the same id
+    forgotten: frozenset[str] = frozenset()  # the keys of callers and calls whose rows are left out
 
     def records(self, only: Sequence[str] | None = None) -> Iterator[Record]:
         """`only` names the fields that are needed."""

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from turncue.audio.files import mono
 from turncue.core.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.core.errors import TurncueError, describe
+from turncue.corpus.forgotten import identity_of_capture, keys_of
 from turncue.corpus.labelling import calls
 from turncue.corpus.labelling.vad import speech_spans
 from turncue.corpus.notices import BadRow, one_line
@@ -28,7 +29,8 @@ _DESCRIBES_A_CLIP = frozenset({"speech", "words", "silence_spans", "text"})
 _CALL_TURNS = "turns are from calls, with the user on channel {}"
 _CAPTURED_TURNS = "turns are from captured calls"
 _FLAWED = "flawed recording is read: {}: {}"
-_SILENT_USERS = "calls are left out, as the user never has the floor"
+_SILENT_USERS = "calls are left out, as one side never has the floor"
+_FORGOTTEN = "recordings or rows are left out, as their caller or call is forgotten"
 _BRIEF_OVERLAPS = "brief sounds over the agent are left out, as only turncue's own decision could label them"
 
 
@@ -71,10 +73,15 @@ def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig
     source = str(fields.get("source", batch.source)) if "label_by" in fields else batch.source
     labelled = cells.label(fields, config.rule(source).role)
     common = {"source": source} | _identity(record, fields, recording.file, batch)
+    if recording.capture and recording.capture.live:
+        common |= identity_of_capture(recording.capture.live, common["recording"])
+    if batch.forgotten and batch.forgotten & keys_of(common):
+        tally[_FORGOTTEN] += 1
+        return
     common |= {"language": cells.language(fields), "sample_rate": cells.whole(fields, "sample_rate") or recording.rate}
     start, end = _wanted_part(fields, recording.duration)
     is_described = bool(labelled or _DESCRIBES_A_CLIP & fields.keys())
-    is_captured = recording.captured_playback is not None
+    is_captured = recording.capture is not None
 
     channel, call = cells.whole(fields, "channel"), None
     if labelled.get("label", Label.COMPLETE).is_speech and (channel is None or not is_described):

@@ -56,7 +56,7 @@ class Recording:
         with opened(audio) as file:
             self.channels, self.rate = read_recording(file, MAX_RECORDING_S, warn=self.flaws.append)
         self.duration = self.channels.shape[1] / SAMPLE_RATE
-        self.captured_playback = captures.playback_of(self.file) if self.file else None
+        self.capture = captures.capture_at(self.file) if self.file else None
         self._calls: dict[int, Call | None] = {}
 
     @cached_property
@@ -72,7 +72,7 @@ class Recording:
 
     def call(self, user_channel: int) -> Call | None:
         if user_channel not in self._calls:
-            playback = self.captured_playback
+            playback = list(self.capture.playback) if self.capture else None
             if playback is None and self.speech and self.has_two_sides:
                 playback = self.speech[1 - user_channel]
             found = calls.sides_given(mono(self.channels, user_channel), playback) if playback else None

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from turncue.audio import files
+from turncue.corpus.forgotten import marked_in
 from turncue.corpus.notices import Notice, Tell, errors_about, tell_nobody
 from turncue.corpus.readers import cells, lhotse
 from turncue.corpus.readers.batches import Batch, Record, in_batches
@@ -13,8 +14,11 @@ from turncue.corpus.readers.folders import read_folder, split_named
 from turncue.corpus.readers.tables import is_table, read_table
 
 
-def find_batches(paths: Sequence[Path], tell: Tell = tell_nobody) -> list[Batch]:
-    """Refuses at once any path that cannot be data."""
+def find_batches(
+    paths: Sequence[Path], tell: Tell = tell_nobody, forgotten: frozenset[str] = frozenset()
+) -> list[Batch]:
+    """Refuses at once any path that cannot be data. To `forgotten` it adds those that the data's folders mark."""
+    forgotten = forgotten.union(*(marked_in(path if path.is_dir() else path.parent) for path in paths))
     batches = []
     for path in dict.fromkeys(_listing(path.absolute()) for path in paths):
         if path.is_dir():
@@ -28,7 +32,7 @@ def find_batches(paths: Sequence[Path], tell: Tell = tell_nobody) -> list[Batch]
         tell(Notice("splits", "rows with no split take the one that their file or folder is named after"))
     else:
         batches = [replace(batch, split=None) for batch in batches]
-    return list(_with_unique_ids(batches))
+    return [replace(batch, forgotten=forgotten) for batch in _with_unique_ids(batches)]
 
 
 def _listing(path: Path) -> Path:

@@ -36,15 +36,19 @@ def save_plot(
     levels: tuple[np.ndarray, np.ndarray],
     outputs: Sequence[Event | Frame],
     playback: Sequence[Span],
+    live: Sequence[Event] = (),
 ) -> None:
-    """A long recording is cut into rows."""
-    duration = levels[0][-1] + PEAK_S
+    """A long recording is cut into rows. `live` are the events of a call that `outputs` replay, to draw beside them."""
+    start, duration = levels[0][0], levels[0][-1] + PEAK_S - levels[0][0]
     rows = min(_MAX_ROWS, math.ceil(duration / _ROW_S))
     figure = Figure(figsize=(13, 1.0 + (2.6 if rows == 1 else 1.9) * rows), layout="constrained")
     axes = figure.subplots(2 * rows, height_ratios=[1.3, 1] * rows).reshape(rows, 2)
     for row, (above, below) in enumerate(axes):
-        shown = (duration * row / rows, duration * (row + 1) / rows)
+        shown = (start + duration * row / rows, start + duration * (row + 1) / rows)
         _draw_sound(above, shown, levels, [output for output in outputs if isinstance(output, Event)], playback)
+        for name, colour in _MARKS.items():
+            at = [event.time for event in live if event.type == name and shown[0] <= event.time <= shown[1]]
+            above.plot(at, [-1.05] * len(at), "^", color=colour, markerfacecolor="white", markeredgewidth=1.5)
         frames = [one for one in outputs if isinstance(one, Frame) and shown[0] - 0.1 <= one.time <= shown[1] + 0.1]
         for name, colour in _CURVES.items():
             values = [getattr(frame.beliefs, name) for frame in frames]
@@ -52,7 +56,7 @@ def save_plot(
         below.set(xlim=shown, ylim=(-0.05, 1.05), yticks=[0, 1])
         below.spines[["top", "right"]].set_visible(False)
     axes[-1, 1].set_xlabel("seconds")
-    kinds = {output.type for output in outputs}
+    kinds = {output.type for output in (*outputs, *live)}
     legend: list[Artist] = [Patch(color=BLUE, alpha=0.15, label="a turn's speech")]
     if playback:
         legend.append(Patch(color=_PLAYBACK, label="agent speaks"))
@@ -61,6 +65,8 @@ def save_plot(
         for name, colour in _MARKS.items()
         if name in kinds
     ]
+    if live:
+        legend.append(Line2D([], [], color=GREY, marker="^", markerfacecolor="white", linestyle="", label="live call"))
     legend += [Line2D([], [], color=colour, label=name) for name, colour in _CURVES.items()]
     figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), frameon=False)
     # A file's name may hold bytes that are not UTF-8, which no font can draw, or controls, which SVG forbids.

@@ -38,6 +38,8 @@ class TurncueSession(AgentSession[Any]):
         eagerness: Eagerness = "medium",
         transcript_timeout_s: float = 2,
         auto_expect: bool = True,
+        call_id: str | None = None,
+        caller_id: str | None = None,
         **options: Any,
     ) -> None:
         self._turncue_vad = TurncueVAD(self._on_listener, self._on_vad_frame)
@@ -45,6 +47,7 @@ class TurncueSession(AgentSession[Any]):
         self._floor = Floor(
             self._on_move, source, eagerness, transcript_timeout_s, auto_expect=auto_expect, tell=self._on_news
         )
+        self._floor.audio.identify(call_id, caller_id)
         self._recent_audio, self._reports = RecentAudio(), Reports(self)
         self._recognition = Recognition(self, self._floor, self._recent_audio, lambda: self._is_deciding)
         self._turns = Turns(self, self._recent_audio, self._recognition)
@@ -59,6 +62,11 @@ class TurncueSession(AgentSession[Any]):
         self.on("speech_created", self._follow_state)
         self.on("conversation_item_added", self._follow_conversation)
         self.on("close", lambda: self._soon(self._floor.close()))
+
+    @property
+    def call_id(self) -> str | None:
+        """If none was given, the server's own once it has answered."""
+        return self._floor.audio.call_id
 
     def update(self, **changes: Unpack[Changes]) -> None:
         """As a stream's `update`. An `expect` that is set here replaces the automatic one for the next answer."""

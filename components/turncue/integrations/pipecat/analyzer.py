@@ -17,12 +17,25 @@ from turncue.streaming.events import CLOSERS, Event, Frame
 class TurncueAnalyzer(BaseTurnAnalyzer):
     """Ends of turns only: an analyzer is told nothing about the bot. Its `vad` runs no second model."""
 
-    def __init__(self, source: Source = None, *, eagerness: Eagerness = "medium") -> None:
+    def __init__(
+        self,
+        source: Source = None,
+        *,
+        eagerness: Eagerness = "medium",
+        call_id: str | None = None,
+        caller_id: str | None = None,
+    ) -> None:
         super().__init__()
         self._audio, self._voice = CallAudio(source, eagerness, self._take, on_frame=self._take), VoiceActivity()
+        self._audio.identify(call_id, caller_id)
         self.vad = _Vad(self._audio, self._voice)
         self._closer: Event | None = None
         self._is_news = self._is_measured = False
+
+    @property
+    def call_id(self) -> str | None:
+        """If none was given, the server's own once it has answered."""
+        return self._audio.call_id
 
     def update(self, **changes: Unpack[Changes]) -> None:
         self._audio.update(**changes)

@@ -36,9 +36,12 @@ def turn_strategies(
     transcript_timeout_s: float = 2,
     auto_expect: bool = True,
     go_on: bool = True,
+    call_id: str | None = None,
+    caller_id: str | None = None,
 ) -> "TurncueStrategies":
     """For one call. With neither an STT service nor a realtime model, set `transcript_timeout_s` to 0."""
     strategy = _Strategy(source, eagerness, transcript_timeout_s, auto_expect, early_replies=early_replies, go_on=go_on)
+    strategy.floor.audio.identify(call_id, caller_id)
     return TurncueStrategies(strategy)
 
 
@@ -52,6 +55,11 @@ class TurncueStrategies(UserTurnStrategies):
     def __init__(self, strategy: "_Strategy") -> None:
         super().__init__(start=[strategy.start_strategy], stop=[strategy])
         self._strategy = strategy
+
+    @property
+    def call_id(self) -> str | None:
+        """If none was given, the server's own once it has answered."""
+        return self._strategy.floor.audio.call_id
 
     def update(self, **changes: Unpack[Changes]) -> None:
         """As on a stream. An `expect` that is set here overrides the automatic one, until the user has answered."""

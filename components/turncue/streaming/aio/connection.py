@@ -40,8 +40,8 @@ class Server:
         return cls(f"{_SCHEMES[parts.scheme]}://{parts.netloc}{path}", token or None)
 
     @asynccontextmanager
-    async def connected(self, options: Mapping[str, object]) -> AsyncIterator[ClientConnection]:
-        """Yields once the server is ready. A refusal that will not pass is a TurncueError."""
+    async def connected(self, options: Mapping[str, object]) -> AsyncIterator[tuple[ClientConnection, str | None]]:
+        """Yields it and the call's id once the server is ready. A refusal that will not pass is a TurncueError."""
         opening = connect(
             f"{self.url}?{urlencode(options)}",
             additional_headers={"Authorization": f"Bearer {self.token}"} if self.token else {},
@@ -59,7 +59,7 @@ class Server:
                     raise Busy(greeting["retry_after"])
                 if greeting["type"] != "ready":
                     raise TurncueError(f"{self.url}: {greeting['message']}")
-                yield socket
+                yield socket, greeting.get("call_id")
         except InvalidStatus as error:
             if error.response.status_code < 500:
                 raise TurncueError(f"{self.url}: HTTP {error.response.status_code}") from None

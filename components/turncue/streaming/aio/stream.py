@@ -16,6 +16,7 @@ from websockets.exceptions import WebSocketException
 from turncue.audio.pcm import Chunk, Encoding, decode_chunk, to_int16
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.errors import TurncueError
+from turncue.core.ids import given_ids
 from turncue.streaming.aio.connection import Busy, Server
 from turncue.streaming.aio.local import LocalSession
 from turncue.streaming.aio.replay import Outputs, ReplayBuffer, Step
@@ -35,11 +36,12 @@ class AsyncStream(StreamControls):
 
     `source` is a model, a server, or None for the bundled model. A server that stays away for `patience_s` raises a
     TurncueError or, with `fall_back`, leaves the rest of the stream to the bundled model. Without `capture`, a server
-    that keeps calls does not keep this one. `frames="awake"` may leave out the steps that the network sleeps through.
+    that keeps calls does not keep this one; `call_id` and `caller_id` are what it keeps the call under.
+    `frames="awake"` may leave out the steps that the network sleeps through.
     """
 
     __slots__ = (
-        *("_source", "_encoding", "_frames", "_patience_s", "_fall_back", "_capture"),
+        *("_source", "_encoding", "_frames", "_patience_s", "_fall_back", "_capture", "_ids"),
         *("_buffer", "_partial_sample", "_awaited", "_outputs", "_changed", "_is_closed", "_running", "_idle_session"),
     )
 
@@ -54,12 +56,15 @@ class AsyncStream(StreamControls):
         patience_s: float = 30,
         fall_back: bool = False,
         capture: bool = True,
+        call_id: str | None = None,
+        caller_id: str | None = None,
         **settings: Unpack[Changes],
     ) -> None:
         check_options(sample_rate, encoding, offset)
         super().__init__(int(sample_rate))
         self._source, self._encoding, self._frames = source, encoding, frames
         self._patience_s, self._fall_back, self._capture = patience_s, fall_back, capture
+        self._ids = given_ids(call_id, caller_id)
         self._buffer, self._partial_sample = ReplayBuffer(self.sample_rate, offset, Settings().changed(settings)), b""
         self._awaited, self._outputs = 0, deque[Event | Frame]()
         self._changed, self._is_closed = asyncio.Event(), False
@@ -71,6 +76,11 @@ class AsyncStream(StreamControls):
 
     async def __aexit__(self, *_: object) -> None:
         self.abandon()
+
+    @property
+    def call_id(self) -> str | None:
+        """If none was given, the server's own once it has answered."""
+        return self._ids.get("call_id")
 
     @property
     def seconds(self) -> float:
@@ -206,7 +216,8 @@ class AsyncStream(StreamControls):
             sent, options = self._begin_session()
             try:
                 async with asyncio.timeout(max(0.5, away_since + self._patience_s - time.monotonic())) as patience:
-                    async with server.connected(options | {"capture": self._capture}) as socket:
+                    async with server.connected(options | {"capture": self._capture} | self._ids) as (socket, call_id):
+                        self._ids |= given_ids(call_id, None)  # so that the next connection is of the same call
                         patience.reschedule(None)
                         connected_at = time.monotonic()
                         return await self._converse(socket, sent)

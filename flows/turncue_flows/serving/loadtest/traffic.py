@@ -107,7 +107,7 @@ class _Traffic:
         if self._is_over:
             return
         try:
-            async with self._server.connected({}) as socket:
+            async with self._server.connected({}) as (socket, _):
                 self.outcome.admitted += 1
                 if not self._is_over:
                     await self._listen(number, socket)

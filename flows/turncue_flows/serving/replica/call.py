@@ -5,6 +5,7 @@ Nothing here waits. Its streams are touched only between steps, when the batcher
 
 import asyncio
 import time
+import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -56,13 +57,14 @@ class Call(Session):
         settings = options.for_stream()
         self.runs = [ModelRun(self, model, role, model.detector.stream(**settings)) for model, role in routing.models]
         self.trial, self.answering = routing.trial, self.runs[0]
+        self.id = options.call_id or protocol.MADE_UP_ID + uuid.uuid4().hex
         self.recorder: Recorder | None = None
         self._standby = Standby(routing.standby, options) if routing.standby else None
         self._inbox: deque[bytes | str] = deque()
         self._idle_s, self._metrics, self._wake, self._on_end = idle_s, metrics, wake, on_end
         self._ended = False
         metrics.open_streams.labels(self.answering.model.name).inc()
-        super().__init__(self.answering.model.name)
+        super().__init__(self.answering.model.name, call_id=self.id)
 
     @property
     def is_busy(self) -> bool:
@@ -78,6 +80,8 @@ class Call(Session):
         """Drops whatever has not run yet."""
         if code == protocol.CLIENT_FAULT and not self.is_ending:
             self._metrics.client_errors.labels(self.answering.model.name).inc()
+        if code == protocol.SERVER_FAULT and self.recorder:
+            self.recorder.failed()
         super().end(code, reason)
         self._inbox.clear()
         self._wake(self)
@@ -108,6 +112,8 @@ class Call(Session):
         if self._standby:
             outputs = self._standby.merge(outputs, steps)
         answers, model = run is self.answering and not self.is_ending, run.model.name
+        if answers and self.recorder:
+            self.recorder.said(outputs, steps)
         for output in outputs:
             if isinstance(output, Event):
                 was_cut_off = run.proxy_metrics.hear(output)
@@ -122,6 +128,8 @@ class Call(Session):
         self._metrics.model_failures.labels(run.model.name).inc()
         if run is not self.answering:
             return
+        if self.recorder:
+            self.recorder.failed()
         if self._standby and not self._standby.has_taken_over and not self.is_ending:
             self.answering = ModelRun(self, self._standby.champion, "champion", self._standby.take_over(run.stream))
             # Part of a call says nothing of how the champion does on whole ones.
@@ -152,6 +160,8 @@ class Call(Session):
             raise TurncueError("a text message is a short command; send audio as binary messages")
         match command := protocol.COMMANDS.validate_json(text):
             case protocol.Playback():
+                if self.recorder and command.active != self.answering.stream.playback:
+                    self.recorder.commanded(playback=command.active)
                 for run in self.runs:
                     run.stream.playback = command.active
             case protocol.Update():
@@ -159,10 +169,14 @@ class Call(Session):
                     run.stream.update(**command.changes())
                 if self._standby:
                     self._standby.update(command.changes())
+                if self.recorder:
+                    self.recorder.commanded(update=command.changes())
             case protocol.Mark():
                 self.say(command.model_dump())
             case protocol.Close():
                 self.deliver(self.answering, self.answering.stream.close(), steps=0)
+                if self.recorder:
+                    self.recorder.was_closed = True
                 self.end(protocol.DONE)
 
     async def _watch(self) -> None:

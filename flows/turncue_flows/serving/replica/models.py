@@ -8,12 +8,13 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from turncue import Detector
+from turncue import Detector, bundle
 from turncue.canary.statistics import Role
 from turncue.core.clock import STEP_SAMPLES
 from turncue.core.errors import ModelFailure
@@ -41,6 +42,11 @@ class Model:
     name: str
     detector: Detector
     files: tempfile.TemporaryDirectory[str]
+
+    @cached_property
+    def digest(self) -> str:
+        """Unlike its name, this also tells other thresholds apart."""
+        return bundle.digest(Path(self.files.name, bundle.MANIFEST))
 
     @property
     def is_quick(self) -> bool:

@@ -1,14 +1,25 @@
 """What clients may send, and how much of it."""
 
+import re
 from typing import Annotated, Any, Literal, cast
 
-from pydantic import Field, StrictBool, StrictInt, StrictStr, TypeAdapter, ValidationError
+from pydantic import (
+    Field,
+    StrictBool,
+    StrictInt,
+    StrictStr,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from turncue.audio.pcm import Encoding
 from turncue.bundle.policy import Eagerness, Expect
 from turncue.core.clock import SAMPLE_RATE
 from turncue.core.config import Config
 from turncue.core.errors import describe
+from turncue.core.ids import checked_id
 from turncue.streaming.controls import Changes, Settings
 
 MAX_MESSAGE_BYTES = 10 * 2**20
@@ -17,6 +28,7 @@ MAX_BACKLOG_BYTES = 32 * 2**20  # 17 minutes at 16 kHz
 MESSAGES_PER_S, MESSAGE_BURST = 500, 50_000
 MAX_UNREAD = 10_000
 RETRY_AFTER_S = 5
+MADE_UP_ID = "auto-"  # how the id of a call begins whose client gave none
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_S)}}
 
 # WebSocket close codes
@@ -45,9 +57,18 @@ class StreamOptions(AudioOptions, _Changeable):
     frames: bool = False
     offset: float = 0
     capture: bool = Field(True, description="False keeps this call out of a server's capture.")
+    call_id: str | None = None
+    caller_id: str | None = None
+
+    @field_validator("call_id", "caller_id")
+    @classmethod
+    def _checked(cls, given: str | None, about: ValidationInfo) -> str | None:
+        # A query reads a bare + as a space, and the number would then never be found under the id that was meant.
+        meant = given and re.sub(r"^ (?=\d)", "+", given)
+        return checked_id("call" if about.field_name == "call_id" else "caller", meant)
 
     def for_stream(self) -> dict[str, Any]:
-        return self.model_dump(exclude={"capture"})
+        return self.model_dump(exclude={"capture", "call_id", "caller_id"})
 
 
 class Playback(Config):

@@ -70,11 +70,11 @@ async def refuse(socket: WebSocket, error: Exception, metrics: Metrics) -> None:
 class Session(ABC):
     """One admitted socket. Ray queues without limit what is not read, so it is always read, and the limits are here."""
 
-    def __init__(self, model: str, send_within_s: float | None = None) -> None:
+    def __init__(self, model: str, send_within_s: float | None = None, **greeting: str) -> None:
         self.backlog_bytes, self.is_ending, self._send_within_s = 0, False, send_within_s
         self._outbox: asyncio.Queue[Message | int] = asyncio.Queue()  # a number closes the socket with that code
         self._allowance, self._heard_at = float(protocol.MESSAGE_BURST), time.monotonic()
-        self.say({"type": "ready", "model": model})
+        self.say({"type": "ready", "model": model, **greeting})
 
     @abstractmethod
     def take(self, message: bytes | str) -> None:

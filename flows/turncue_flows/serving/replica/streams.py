@@ -3,10 +3,12 @@
 import asyncio
 import logging
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import WebSocket
 
+from turncue.corpus.captures import Live
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.control.plan import CallReport
 from turncue_flows.serving.replica import protocol
@@ -16,7 +18,7 @@ from turncue_flows.serving.replica.call import Call, ModelRun
 from turncue_flows.serving.replica.metrics import Metrics
 from turncue_flows.serving.replica.models import Models
 from turncue_flows.serving.replica.sockets import Sockets
-from turncue_flows.serving.settings import ServerSettings
+from turncue_flows.serving.settings import CaptureSettings, ServerSettings
 
 _MAX_UNSTORED_CALLS = 200
 
@@ -34,10 +36,10 @@ class Streams:
         await self._sockets.admit(socket, self._admission.wait_for_room)
         options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
         call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
-        model, capture = call.answering.model.name, self._settings.capture
-        if capture and options.capture and random.random() < capture.share:
+        # Drawn from the call's id, so that all of its connections are kept or none.
+        if (capture := self._settings.capture) and options.capture and random.Random(call.id).random() < capture.share:
             try:
-                call.recorder = Recorder(capture, options.sample_rate, model)
+                call.recorder = self._recorder(capture, call, options)
             except OSError:
                 self._metrics.capture_failures.inc()
         self._admission.opened()
@@ -47,6 +49,20 @@ class Streams:
     async def wait_until_stored(self) -> None:
         while self._admission.open_streams or self._unstored:
             await asyncio.sleep(0.02)
+
+    def _recorder(self, capture: CaptureSettings, call: Call, options: protocol.StreamOptions) -> Recorder:
+        model = call.answering.model
+        opening = Live(
+            call_id=call.id,
+            caller_id=options.caller_id,
+            started=round(time.time(), 3),
+            model_ref=model.name if model.name.startswith("models:") else self._settings.model,
+            model_digest=model.digest,
+            offset=options.offset,
+            settings=dict(options.changes()),
+        )
+        is_named = bool(options.caller_id) or not call.id.startswith(protocol.MADE_UP_ID)
+        return Recorder(capture, options.sample_rate, options.encoding, model.name, opening, is_named=is_named)
 
     def _failed(self, run: ModelRun) -> None:
         """Told at once, since a shadow's call may go on for hours."""

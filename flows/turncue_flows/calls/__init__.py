@@ -1,0 +1,1 @@
+"""Captured calls: finding one among many, and replaying it."""
