@@ -26,6 +26,7 @@ class SourceRule(Config):
 
 class DataConfig(Config):
     paths: list[Annotated[str, BeforeValidator(str)]] = Field([], description="Local or s3://; none means the sample.")
+    corrections: Annotated[str, BeforeValidator(str)] | None = Field(None, description="By default, the workdir's.")
     sources: dict[str, SourceRule] = Field({}, description="By source name; `*` matches anything. First match wins.")
     user_channel: Literal[0, 1] | None = Field(None, description="In two-channel calls; by default, found from them.")
     dev_share: float = Field(0.1, ge=0, lt=1)

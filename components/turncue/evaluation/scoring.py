@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from turncue.core.errors import TurncueError
+from turncue.corpus.labelling.checking import CHECKED, Corrections
 from turncue.corpus.labelling.rows import LabelConfig, label
 from turncue.corpus.notices import Notice, Tell
 from turncue.corpus.readers.ingest import ingest
@@ -19,28 +20,27 @@ from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
 
 
-def given_rows(paths: Sequence[Path], config: DataConfig) -> Iterator[Row]:
-    batches = with_user_channels(find_batches(paths), config)
-    return (row for batch in batches for row in ingest(batch, config) if isinstance(row, Row))
-
-
 def labelled_rows(
     paths: Sequence[Path],
     config: DataConfig,
     split: str | None,
     on_bad_row: Tell,
     on_progress: Callable[[int, int], None],
+    corrections: Corrections | None = None,
 ) -> Iterator[Row]:
     """With `split`, rows that name another split are left out. `on_bad_row` hears every other notice too."""
     batches, tally = with_user_channels(find_batches(paths, on_bad_row), config, on_bad_row), Counter[str]()
+    corrections = corrections or Corrections()
     for number, batch in enumerate(batches):
         on_progress(number, len(batches))
-        for outcome in ingest(batch, config, tally):
+        for outcome in ingest(batch, config, tally, corrections.decides):
             if isinstance(outcome, Row) and split and outcome.split not in (split, None):
                 continue
             outcome = label(outcome, LabelConfig()) if isinstance(outcome, Row) else outcome
             if isinstance(outcome, Row):
-                yield outcome
+                if corrections.decides(outcome):
+                    tally[CHECKED] += 1
+                yield from corrections.applied(outcome)
             else:
                 on_bad_row(outcome)
     for what, count in tally.items():

@@ -166,6 +166,8 @@ def _settings(name: str, beside: Path, children: tuple[Path, ...]) -> dict[str, 
         raise TurncueError(f"{name}: a recipe is a YAML mapping of keys to values, and this file holds none")
     if isinstance(data := settings.get("data"), dict) and isinstance(data.get("paths"), list):
         data["paths"] = [_beside(path, entry) for entry in data["paths"]]
+    if isinstance(data, dict) and data.get("corrections"):
+        data["corrections"] = _beside(path, data["corrections"])
     if isinstance(canary := settings.get("canary"), dict) and (places := canary.get("reference")):
         places = places if isinstance(places, list) else [places]
         canary["reference"] = [entry if entry == BUNDLED else _beside(path, entry) for entry in places]

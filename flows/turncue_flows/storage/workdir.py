@@ -13,6 +13,7 @@ class Workdir:
         self.datasets = root / "datasets"
         self.database = root / "mlflow.db"
         self.artifacts = root / "artifacts"
+        self.corrections = root / "corrections.jsonl"
         self.judge_cache = root / "judge.db"
         self.teacher_scores = root / "teacher_scores"
         self._capture_places = root / "capture_places.txt"

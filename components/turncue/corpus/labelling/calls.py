@@ -21,6 +21,8 @@ MAX_HOLD_S = 5.0
 _PATIENCE_S = 2.0  # a caller who speaks again later than this may only be tired of waiting for an answer
 _BARGE_IN_S = 2.0  # of talk over the agent, which no backchannel lasts
 _ONE_BREATH_S = 0.5
+BEFORE_TURN_S, AFTER_TURN_S = 0.3, 0.8  # of the call, in a turn's clip
+UNDECIDED = "nothing but its length"
 
 # From a pause's start and end, and the agent's first reply in it, to the label of the turn that it ends, if any.
 _PauseRule = Callable[[float, float, Span | None], Label | None]
@@ -81,6 +83,13 @@ def turns_of(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
 def turns_by_the_caller(spoken: list[Span], playback: list[Span]) -> Iterator[CallTurn]:
     """Where turncue drove the agent, what the agent did is turncue's own decision, and can label nothing."""
     return _turns(_without_brief_overlaps(spoken, playback), playback, _label_by_caller, "what the caller did next")
+
+
+def undecided_overlaps(spoken: list[Span], turns: list[CallTurn]) -> Iterator[CallTurn]:
+    """The brief sounds over the agent that are in none of those turns. Only a person can label them."""
+    unused = sorted(set(spoken) - {span for turn in turns for span in turn.spans})
+    for start, end in merge(unused, _ONE_BREATH_S):
+        yield CallTurn([span for span in unused if start <= span[0] < end], Label.BACKCHANNEL, UNDECIDED)
 
 
 def _turns(spoken: list[Span], playback: list[Span], label_of: _PauseRule, how: str) -> Iterator[CallTurn]:

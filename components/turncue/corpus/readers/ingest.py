@@ -1,7 +1,7 @@
 """Users' records into validated rows, with the cause for each that cannot be one."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -23,7 +23,6 @@ from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import MAX_CLIP_S, TIME_SLACK_S, Label, Row, flac_audio, intervals
 
 _MIN_CLIP_S = 0.02
-_BEFORE_TURN_S, _AFTER_TURN_S = 0.3, 0.8
 _DESCRIBES_A_CLIP = frozenset({"speech", "words", "silence_spans", "text"})
 # What a tally counts. Each is printed after its count.
 _CALL_TURNS = "turns are from calls, with the user on channel {}"
@@ -33,9 +32,16 @@ _SILENT_USERS = "calls are left out, as one side never has the floor"
 _FORGOTTEN = "recordings or rows are left out, as their caller or call is forgotten"
 _BRIEF_OVERLAPS = "brief sounds over the agent are left out, as only turncue's own decision could label them"
 
+OverlapFilter = Callable[[Row], bool] | None
 
-def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) -> Iterator[Row | BadRow]:
-    """`tally` counts what the person who gave the data should hear of, other than bad rows."""
+
+def ingest(
+    batch: Batch, config: DataConfig, tally: Counter[str] | None = None, keeps_overlap: OverlapFilter = None
+) -> Iterator[Row | BadRow]:
+    """`tally` counts what the person who gave the data should hear of, other than bad rows.
+
+    A brief overlap that no rule can label becomes a row only if `keeps_overlap` says so.
+    """
     tally = Counter() if tally is None else tally
     for audio, records in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         name = _name_of(audio, batch.folder)
@@ -46,7 +52,7 @@ def ingest(batch: Batch, config: DataConfig, tally: Counter[str] | None = None) 
             tally[one_line(_FLAWED.format(name or batch.path.name, recording.flaws[0]))] += 1
         for record in records:
             try:
-                yield from list(_rows(record, recording, batch, config, tally))
+                yield from list(_rows(record, recording, batch, config, tally, keeps_overlap))
             except TurncueError as error:
                 yield BadRow(record.origin, str(error))
             except ValidationError as error:
@@ -67,7 +73,7 @@ def _name_of(audio: object, folder: Path) -> str | None:
     return (audio.relative_to(folder) if audio.is_relative_to(folder) else audio).as_posix()
 
 
-def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig, tally: Counter[str]) -> Iterator[Row]:
+def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig, tally: Counter[str], keeps_overlap: OverlapFilter) -> Iterator[Row]:
     fields = cells.cleaned(record.fields)
     # Other corpora use `source` for other things, so it counts only in rows that turncue wrote.
     source = str(fields.get("source", batch.source)) if "label_by" in fields else batch.source
@@ -93,7 +99,7 @@ def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig
 
     if not is_described and call and call.playback:
         ran_turncue = is_captured or config.rule(source).agent_ran_turncue
-        rows = list(_call_rows(samples, call, common, ran_turncue, tally))
+        rows = list(_call_rows(samples, call, common, ran_turncue, tally, keeps_overlap))
         tally[_CAPTURED_TURNS if is_captured else _CALL_TURNS.format(channel)] += len(rows)
         yield from rows
         return
@@ -168,17 +174,23 @@ def _clip(samples: Samples) -> Fields:
     return {"audio": flac_audio(samples), "duration": duration}
 
 
-def _call_rows(user: Samples, call: Call, common: Fields, ran_turncue: bool, tally: Counter[str]) -> Iterator[Row]:
+def _call_rows(user: Samples, call: Call, common: Fields, ran_turncue: bool, tally: Counter[str], keeps_overlap: OverlapFilter) -> Iterator[Row]:
     """One row for each of the user's turns, holding none of the user's other speech."""
     turns = list(calls.turns_by_the_caller(*call) if ran_turncue else calls.turns_of(*call))
-    if unused := len(call.spoken) - sum(len(turn.spans) for turn in turns):
-        tally[_BRIEF_OVERLAPS] += unused
-    for turn in turns:
+
+    def row_of(turn: calls.CallTurn) -> Row:
         onset, finish = turn.spans[0][0], turn.spans[-1][1]
-        first = max([0, onset - _BEFORE_TURN_S, *(end for _, end in call.spoken if end <= onset)])
+        first = max([0, onset - calls.BEFORE_TURN_S, *(end for _, end in call.spoken if end <= onset)])
         later = [start for start, _ in call.spoken if start >= finish]
-        last = min([len(user) / SAMPLE_RATE, finish + _AFTER_TURN_S, *later])
+        last = min([len(user) / SAMPLE_RATE, finish + calls.AFTER_TURN_S, *later])
         speech, playback = map(intervals, Call(turn.spans, call.playback).between(first, last))
         named = {"id": f"{common['id']}@{onset:.2f}", "recording": common["recording"] or common["id"]}
         clip = _clip(user[to_samples(first) : to_samples(last)])
-        yield Row.model_validate(common | named | clip | {"speech": speech, "playback": playback} | turn.labelled)
+        return Row.model_validate(common | named | clip | {"speech": speech, "playback": playback} | turn.labelled)
+
+    yield from map(row_of, turns)
+    for overlap in calls.undecided_overlaps(call.spoken, turns):
+        if keeps_overlap and keeps_overlap(row := row_of(overlap)):
+            yield row
+        else:
+            tally[_BRIEF_OVERLAPS] += len(overlap.spans)

@@ -42,6 +42,7 @@ def _check_models(*names: str | None) -> None:
 def _check_audio(run: Run[Any]) -> None:
     recipe: AudioRecipe = run.recipe
     run.batches  # noqa: B018 - finding the data checks it
+    run.corrections  # noqa: B018
     check_teachers(recipe.label)
     if recipe.intent:
         _check_models(recipe.intent.scorer, recipe.intent.judge.local_model)

@@ -14,6 +14,8 @@ from turncue import bundle
 from turncue.bundle.policy import SleepConfig
 from turncue.core.device import Device, choose_for_cluster
 from turncue.core.errors import TurncueError
+from turncue.corpus.corrections import CorrectionFile
+from turncue.corpus.labelling.checking import Corrections
 from turncue.corpus.readers.batches import Batch
 from turncue.corpus.readers.sources import find_batches
 from turncue.corpus.sample import sample_corpus
@@ -25,6 +27,7 @@ from turncue_flows.core import console
 from turncue_flows.recipes.pipeline.stage import Context, Result
 from turncue_flows.recipes.recipe import OfKind
 from turncue_flows.registry.tracking import Tracker
+from turncue_flows.storage.corrections import corrections_at
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import fingerprint
 from turncue_flows.storage.workdir import Workdir
@@ -44,6 +47,15 @@ class Run(Generic[OfKind]):
     @cached_property
     def batches(self) -> list[Batch]:
         return find_batches(self.paths or [sample_corpus()], console.notice)
+
+    @cached_property
+    def correction_file(self) -> CorrectionFile:
+        return corrections_at(self.recipe.data.corrections, self.workdir)
+
+    @cached_property
+    def corrections(self) -> Corrections:
+        """As they were when the run began, since someone may be reviewing meanwhile."""
+        return Corrections(self.correction_file.read())
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -117,7 +129,7 @@ class Run(Generic[OfKind]):
     @cached_property
     def tracker(self) -> Tracker:
         incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "canary"), True)
-        settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
+        settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths", "corrections"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
         for section, name in (("data", "sources"), ("train", "pause_weights"), ("train", "source_weights")):

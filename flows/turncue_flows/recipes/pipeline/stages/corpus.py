@@ -19,12 +19,13 @@ import pyarrow.parquet as pq
 from turncue.core.device import DEVICES, Device
 from turncue.core.errors import TurncueError
 from turncue.corpus import splits
+from turncue.corpus.labelling.checking import CHECKED, Corrections
 from turncue.corpus.labelling.rows import LabelConfig, label
 from turncue.corpus.labelling.score_cache import ScoreCache
 from turncue.corpus.labelling.teachers import open_teachers, with_teacher_scores
 from turncue.corpus.notices import BadRow, Notice, one_line
 from turncue.corpus.readers.batches import Batch, is_file
-from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.readers.ingest import OverlapFilter, ingest
 from turncue.corpus.readers.recordings import audio_of
 from turncue.corpus.readers.sides import with_user_channels
 from turncue.corpus.rules import DataConfig
@@ -68,18 +69,18 @@ def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
 
 
-def _ingest_batch(batch: Batch, config: DataConfig, stem: Path, attempt: Attempt | None = None) -> Summary:
+def _ingest_batch(batch: Batch, config: DataConfig, keeps: OverlapFilter, stem: Path, attempt: Attempt | None = None) -> Summary:
     tally = Counter[str]()
-    outcomes = _file_by_file(batch, config, tally, attempt) if attempt else ingest(batch, config, tally)
+    outcomes = _file_by_file(batch, config, tally, keeps, attempt) if attempt else ingest(batch, config, tally, keeps)
     return write_shards(outcomes, stem) | {"tally": tally}
 
 
-def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], attempt: Attempt) -> Iterator[Row | BadRow]:
+def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], keeps: OverlapFilter, attempt: Attempt) -> Iterator[Row | BadRow]:
     """The same rows, but those of a file that has been killing the worker are bad."""
     for audio, group in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         records, file = list(group), audio if isinstance(audio, Path) else None
         if attempt.may_read(str(file or records[0].origin)):
-            yield from ingest(replace(batch, listed=records, row_group=None), config, tally)
+            yield from ingest(replace(batch, listed=records, row_group=None), config, tally, keeps)
         else:
             cause = f"{file or 'audio'}: reading it ends the process, from {DEATH}"
             yield from (BadRow(record.origin, cause) for record in records)
@@ -91,7 +92,7 @@ def teacher_scores(mirror: Mirror) -> ScoreCache:
 
 
 def _label_shard(
-    config: LabelConfig, data: DataConfig, device: Device, mirror: Mirror, shard: Path, stem: Path
+    config: LabelConfig, data: DataConfig, corrections: Corrections, device: Device, mirror: Mirror, shard: Path, stem: Path
 ) -> Summary:
     outcomes: list[Row | BadRow] = []
     taught: dict[int, Row] = {}
@@ -105,7 +106,10 @@ def _label_shard(
         scored = with_teacher_scores([*taught.values()], open_teachers(config, device), teacher_scores(mirror))
         for place, row in zip(taught, scored, strict=True):
             outcomes[place] = row
-    return write_shards(outcomes, stem)
+    # People come last, and so win over rules and teachers.
+    checked = sum(isinstance(one, Row) and corrections.decides(one) for one in outcomes)
+    corrected = (row for one in outcomes for row in (corrections.applied(one) if isinstance(one, Row) else [one]))
+    return write_shards(corrected, stem) | {"tally": {CHECKED: checked}}
 
 
 def combine_summaries(context: Context[Any], parts: list[Summary]) -> Summary:
@@ -145,9 +149,10 @@ def input_files(given: Iterable[Path]) -> list[Any]:
 
 def _ingest(context: Context[AudioRecipe]) -> Summary:
     config, tasks, sides = context.run.recipe.data, [], list[Notice]()
+    keeps_overlap = context.run.corrections.on_undecided_overlaps().decides
     for index, batch in enumerate(with_user_channels(context.run.batches, config, sides.append)):
         stem = context.folder / f"{index:05d}"
-        work = partial(_ingest_batch, batch, config, stem)
+        work = partial(_ingest_batch, batch, config, keeps_overlap, stem)
         tasks.append(Task(work, list(batch.files()), Path(f"{stem}-*"), after_crash=work))
     summary = combine_summaries(context, context.run.map_shards(context, tasks))
     return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
@@ -170,7 +175,8 @@ def shard_rng(seed: int, shard: Path) -> np.random.Generator:
 def _label(context: Context[AudioRecipe]) -> Summary:
     run, config = context.run, context.run.recipe.label
     device = run.device() if "whisper" in config.teacher else DEVICES["cpu"]
-    tasks = shard_tasks(context, "ingest", partial(_label_shard, config, run.recipe.data, device, run.mirror))
+    work = partial(_label_shard, config, run.recipe.data, run.corrections, device, run.mirror)
+    tasks = shard_tasks(context, "ingest", work)
     return combine_summaries(context, run.map_shards(context, tasks, device.resource))
 
 
@@ -178,6 +184,7 @@ def _version(context: Context[AudioRecipe]) -> Summary:
     shards = context.files([*context.inputs][-1], "*.parquet")
     described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
     split_of = splits.assign_splits(described, context.run.recipe.data)
+    split_of |= dict.fromkeys(context.run.corrections.held_out_groups(), "test")
 
     def splits_in(table: pa.Table) -> list[str]:
         return [split_of[splits.group_of(row)] for row in table.select(splits.COLUMNS).to_pylist()]
@@ -219,6 +226,7 @@ INGEST = Stage[AudioRecipe](
         },
         run.recipe.data.max_bad_share,
         run.recipe.data.user_channel,
+        run.corrections.on_undecided_overlaps().identity(),
     ],
     work=_ingest,
     describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done['note']}{bad_row_lines(done)}",
@@ -229,15 +237,16 @@ LABEL = Stage[AudioRecipe](
     settings=lambda run: [
         run.recipe.label,
         {pattern: (rule.use, rule.teacher) for pattern, rule in run.recipe.data.sources.items()},
+        run.corrections.identity(),
     ],
     work=_label,
-    describe=lambda done: describe_counts(done["labels"]) + bad_row_lines(done),
+    describe=lambda done: describe_counts(done["labels"]) + done["note"] + bad_row_lines(done),
 )
 VERSION = Stage[Any](
     "version",
     needs=("label", "intent", "filter"),
     reads=lambda context: [f"{[*context.inputs][-1]}/*.parquet"],  # each replaces the rows of the one before
-    settings=lambda run: [run.recipe.data.model_dump(exclude={"paths"}), run.recipe.storage],
+    settings=lambda run: [run.recipe.data.model_dump(exclude={"paths", "corrections"}), run.recipe.storage],
     work=_version,
     describe=lambda done: f"data {done['data_hash']}: {describe_counts(done['splits'])}",
     key=lambda done: done["data_hash"],
