@@ -8,7 +8,7 @@ from turncue.canary.offline import CHALLENGER, CHAMPION, _on_the_test_set, _Slic
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, read_rows
 from turncue.evaluation.gate import tuning_failures
-from turncue.evaluation.metrics.intervals import resampling_weights
+from turncue.evaluation.metrics.intervals import Scores, resampling_weights
 from turncue.evaluation.reports.balance import weigh
 from turncue.evaluation.reports.report import counts
 from turncue.evaluation.traces import Clip, Trace
@@ -52,7 +52,8 @@ def test_ignoring_callers_is_worse_even_with_no_pauses_to_compare():
 
 def compared(turns, new):
     both = {CHAMPION: figures(turns, turns // 5, 0.6), CHALLENGER: new}
-    return _on_the_test_set([_Slice("all", [TURN] * turns, both)], CanaryConfig())
+    scores = {role: Scores(own, dict.fromkeys(own, turns), own) for role, own in both.items()}
+    return _on_the_test_set([_Slice("all", [TURN] * turns, scores)], CanaryConfig())
 
 
 def test_an_equal_model_passes_with_about_as_many_pauses_as_it_was_told_to_find():

@@ -45,9 +45,12 @@ class Comparison(Config):
     failures: list[str]
     shortages: list[str] = Field([], description="What the test set needs more of.")
     verdict: str | None = None
+    more_turns: int | None = Field(None, description="About how many would settle a verdict that is open.")
+    tie: str | None = Field(None, description="Or why more would not.")
     clips: int = 0
     worse_by: dict[str, Any] = Field({"all": {}}, description="Paired differences by slice, where above 0 is worse.")
     reference: dict[str, Any] = Field({}, description="The same for the reference set, if it came to that.")
+    gate_set: dict[str, Any] = Field({}, description="And for the turns that people checked.")
 
 
 class CanaryConfig(Config):

@@ -1,4 +1,4 @@
-"""The offline gate: both models on the same clips, first a test set's and then the reference set's."""
+"""The offline gate: both models on the same clips, first a test set's and then those of the fixed sets."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil, isnan
@@ -11,7 +11,7 @@ from turncue.core.errors import ModelFailure, TurncueError
 from turncue.corpus.notices import BadRow, Notice
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows
-from turncue.evaluation.metrics.intervals import Figures, estimate
+from turncue.evaluation.metrics.intervals import Scores, estimate
 from turncue.evaluation.reports import balance
 from turncue.evaluation.reports.report import counts, scores_by_slice
 from turncue.evaluation.scoring import labelled_rows
@@ -43,12 +43,22 @@ def dataset_rows(shards: Sequence[Path], most: int) -> Iterator[Row]:
 
 
 def compare(
-    bundles: Mapping[str, Path], rows: Iterable[Row], reference: Sequence[Path], config: CanaryConfig, data: DataConfig
+    bundles: Mapping[str, Path],
+    rows: Iterable[Row],
+    reference: Sequence[Path],
+    config: CanaryConfig,
+    data: DataConfig,
+    gate_set: Sequence[Row] = (),
 ) -> Comparison:
-    """`data` says how to read the reference set, which is scored only if the test set lets the model go on."""
+    """`data` says how to read the reference set. It and `gate_set` are scored if the test set lets the model go on."""
     detectors = {role: Detector.load(folder) for role, folder in bundles.items()}
     try:
         found = _on_the_test_set(_scored(rows, detectors, "the test set"), config)
+        if gate_set and not (found.failures or found.shortages):
+            overall = next(_scored(gate_set, detectors, "the gate set"))
+            failures = [f"on the gate set {failure}" for failure in _reference_failures(overall, config.tolerances)]
+            summary = {"clips": overall.counts["clips"], "worse_by": overall.worse_by}
+            found = found.model_copy(update={"failures": failures, "gate_set": summary})
         if found.failures or found.shortages or not reference:
             return found
         notices: list[Notice] = []
@@ -65,8 +75,9 @@ def compare(
 class _Slice:
     """Both models' figures on one slice of the clips."""
 
-    def __init__(self, name: str, traces: Sequence[Trace], figures: Mapping[str, Figures]) -> None:
-        self.name, self.old, self.new = name, figures[CHAMPION], figures[CHALLENGER]
+    def __init__(self, name: str, traces: Sequence[Trace], scores: Mapping[str, Scores]) -> None:
+        self.name, self.old, self.new = name, scores[CHAMPION].figures, scores[CHALLENGER].figures
+        self._scores = scores
         self.counts = counts([one.clip for one in traces])
         should_stop = [one.clip.should_stop_the_agent for one in traces]
         self.cases = {
@@ -97,6 +108,9 @@ class _Slice:
     def verdict(self, slack: float = 0) -> str:
         return balance.weigh(self.new, self.old, self.counts, slack)
 
+    def judgement(self) -> balance.Judgement:
+        return balance.judge(self._scores[CHALLENGER], self._scores[CHAMPION], self.counts)
+
     def describe_balance(self) -> str:
         return ", and ".join(self.describe(figure) for figure in balance.WEIGHED if figure in self.worse_by)
 
@@ -107,14 +121,14 @@ def _scored(rows: Iterable[Row], detectors: dict[str, Detector], title: str) -> 
         raise TurncueError(f"{title} has no rows to score")
     policies = {role: detector.manifest.thresholds["medium"] for role, detector in detectors.items()}
     for name, chosen, scores in scores_by_slice(traces, policies, candidate=CHALLENGER):
-        yield _Slice(name, chosen, {role: own.figures for role, own in scores.items()})
+        yield _Slice(name, chosen, scores)
 
 
 def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparison:
     overall, *slices = scored
     least = {"cutoffs": config.min_pauses, "mean_wait_s": config.min_turns}
     wanted = {figure: cases for figure, cases in least.items() if overall.cases[figure] < cases}
-    is_too_small, verdict = bool(wanted), overall.verdict()
+    is_too_small, (verdict, more_turns, tie) = bool(wanted), overall.judgement()
     if "cutoffs" in wanted:
         wanted["cutoffs"] = max(config.min_pauses, ceil(_UNSEEN_CASES / max(config.tolerances.cutoffs, _LEAST_ROOM)))
     failures = []
@@ -146,6 +160,8 @@ def _on_the_test_set(scored: Iterable[_Slice], config: CanaryConfig) -> Comparis
         failures=failures,
         shortages=list(shortages.values()),
         verdict=verdict,
+        more_turns=more_turns,
+        tie=tie,
         clips=overall.counts["clips"],
         worse_by={one.name: one.worse_by for one in (overall, *slices)},
     )

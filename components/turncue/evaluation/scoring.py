@@ -15,9 +15,13 @@ from turncue.corpus.readers.sources import find_batches
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
-from turncue.evaluation.reports.report import MODEL
 from turncue.evaluation.traces import Trace, trace
 from turncue.streaming.detector import Detector
+
+
+def given_rows(paths: Sequence[Path], config: DataConfig) -> Iterator[Row]:
+    batches = with_user_channels(find_batches(paths), config)
+    return (row for batch in batches for row in ingest(batch, config) if isinstance(row, Row))
 
 
 def labelled_rows(
@@ -48,10 +52,11 @@ def labelled_rows(
 
 
 def traces_beside_baseline(
-    rows: Iterable[Row], detector: Detector, with_baseline: bool, threads: int = 1
+    rows: Iterable[Row], detectors: dict[str, Detector], with_baseline: bool, threads: int = 1
 ) -> list[Trace]:
-    """The baseline is run only if Pipecat is installed."""
+    """The baseline is run only if Pipecat is installed. Two detectors also hear each clip over the agent."""
     baseline = SileroSmartTurn() if with_baseline and find_spec("pipecat") else None
-    if not (traces := list(trace(rows, {MODEL: detector}, baseline, baseline_threads=threads))):
+    found = trace(rows, detectors, baseline, over_the_agent=len(detectors) > 1, baseline_threads=threads)
+    if not (traces := list(found)):
         raise TurncueError("the data has no rows to score")
     return traces

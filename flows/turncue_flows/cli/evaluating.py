@@ -7,15 +7,16 @@ from typing import Annotated, Any
 
 import typer
 
+from turncue.bundle import BUNDLED
 from turncue.bundle.policy import Eagerness
 from turncue.core.errors import TurncueError
 from turncue.core.runtime import require_extra
 from turncue.streaming.detector import Detector
-from turncue_flows.cli import tables
+from turncue_flows.cli import tables, verdicts
 from turncue_flows.cli.options import (
+    CorrectionsOption,
     EagernessOption,
     JsonOption,
-    ModelOption,
     SplitOption,
     UserChannelOption,
     WorkdirOption,
@@ -28,52 +29,85 @@ app = typer.Typer()
 
 @app.command(
     "eval",
-    short_help="Score a model beside the baselines.",
-    epilog="Example: turncue eval calls/ --model models:/turncue@challenger --report report.html",
+    short_help="Score a model, or say which of two is better.",
+    epilog="Example: turncue eval calls/ --model models:/turncue@champion --model models:/turncue@challenger",
 )
 def evaluate(
     data: Annotated[
         list[str], typer.Argument(metavar="DATA", help="What `run --data` takes, or Full-Duplex-Bench's folders.")
     ],
-    model: ModelOption = None,
+    models: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--model", metavar="REF", help="Default: bundled. Give two to judge the second against the first."
+        ),
+    ] = None,
     split: SplitOption = None,
     user_channel: UserChannelOption = None,
     eagerness: EagernessOption = "medium",
-    smart_turn: Annotated[bool, typer.Option(help="It takes most of the time.")] = True,
+    smart_turn: Annotated[bool | None, typer.Option(help="It takes most of the time. Default: with one model.")] = None,
     page: Annotated[Path | None, typer.Option("--report", metavar="FILE", help="Also write an HTML report.")] = None,
     clips: Annotated[int, typer.Option(min=0, max=200, help="Mistakes whose audio goes into it.")] = 12,
+    corrections: CorrectionsOption = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn."""
+    """Score a model beside a silence timer and, if Pipecat is installed, Silero with Smart Turn.
+
+    Two models are compared on the same pauses, each at the settings that it ships with.
+    """
     require_extra("train", "turncue eval")
+    from turncue.corpus.labelling.checking import Corrections
+    from turncue.corpus.notices import tell_nobody
     from turncue.corpus.rules import DataConfig
-    from turncue.evaluation.reports.report import MODEL, build_report
-    from turncue.evaluation.reports.verdict import verdicts
+    from turncue.evaluation.reports.report import BEFORE, MODEL, against, build_report, pause_by_pause
+    from turncue.evaluation.reports.verdict import findings
+    from turncue.evaluation.reports.verdict import verdicts as in_words
     from turncue.evaluation.scenarios import case_folders
     from turncue.evaluation.scoring import given_rows, labelled_rows, traces_beside_baseline
     from turncue_flows.compute.cluster import cores
+    from turncue_flows.storage.corrections import corrections_at
     from turncue_flows.storage.mirror import Mirror
 
-    mirror, detector = Mirror(Workdir.choose(workdir).root, None), Detector.load(model)
-    paths = [mirror.local_data(location) for location in data]
+    if len(models := models or [BUNDLED]) > 2:
+        raise TurncueError("give --model once, or twice to compare two")
+    home, refs = Workdir.choose(workdir), dict(zip((MODEL, BEFORE), reversed(models), strict=False))
+    detectors, is_pair = {system: Detector.load(ref) for system, ref in refs.items()}, len(refs) == 2
+    paths = [Mirror(home.root).local_data(location) for location in data]
     config = DataConfig.model_validate({"user_channel": user_channel})
     if folders := case_folders(paths):
         if page:
             raise TurncueError("--report is for turns, not for Full-Duplex-Bench's layout; use --json")
-        report = _scenario_report(folders, detector, eagerness, user_channel)
+        if is_pair:
+            raise TurncueError("two models are compared on turns; score Full-Duplex-Bench's layout one model at a time")
+        report = _scenario_report(folders, detectors[MODEL], eagerness, user_channel)
         _print(report, eagerness, tables.report_text(report, main_only=False), as_json)
         return
-    with console.progress("eval") as advance:
-        rows = labelled_rows(paths, config, split, console.notice, lambda done, total: advance(done, total, "batches"))
-        traces = traces_beside_baseline(rows, detector, smart_turn, cores())
-    report = build_report(traces, {MODEL: (policy := detector.manifest.thresholds[eagerness])})
-    _print(report, eagerness, "\n".join([tables.report_text(report), "", *verdicts(report)]), as_json)
+    checked = Corrections(corrections_at(corrections, home).read())
+    with console.progress("eval", "batches") as advance:
+        rows = labelled_rows(paths, config, split, console.notice, advance, checked)
+        traces = traces_beside_baseline(rows, detectors, not is_pair if smart_turn is None else smart_turn, cores())
+    policies = {system: detector.manifest.thresholds[eagerness] for system, detector in detectors.items()}
+    report = build_report(traces, policies)
+    if is_pair:
+        report["all"]["comparison"] = against(report["all"])[BEFORE] | {
+            "models": models,
+            "pauses_cut_off": pause_by_pause(traces, policies),
+            "findings": findings(report["all"], BEFORE),
+        }
+    text = (
+        verdicts.comparison_text(report) if is_pair else "\n".join([tables.report_text(report), "", *in_words(report)])
+    )
+    _print(report, eagerness, text, as_json)
     if page:
         from turncue.evaluation.reports.report_page import report_page
 
+        # Only corrections change a row's audio, and without them finding the speech again would be wasted.
         rows = given_rows(paths, config)
-        html = report_page(detector.manifest.name, report, traces, policy, rows, clips=clips, eagerness=eagerness)
+        if checked.all:
+            rows = labelled_rows(paths, config, split, tell_nobody, lambda *_: None, checked)
+        title, names = detectors[MODEL].manifest.name, refs if is_pair else {}
+        html = report_page(title, report, traces, policies[MODEL], rows, clips, eagerness=eagerness, names=names)
         page.parent.mkdir(parents=True, exist_ok=True)
         page.write_text(html, "utf-8", errors="replace")  # a file's name need not be UTF-8
 

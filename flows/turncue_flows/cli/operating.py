@@ -9,7 +9,14 @@ import typer
 
 from turncue.core.runtime import require_extra
 from turncue_flows.cli import tables
-from turncue_flows.cli.options import JsonOption, ModelOption, SetOption, UserChannelOption, WorkdirOption
+from turncue_flows.cli.options import (
+    CorrectionsOption,
+    JsonOption,
+    ModelOption,
+    SetOption,
+    UserChannelOption,
+    WorkdirOption,
+)
 from turncue_flows.core import console
 from turncue_flows.storage.workdir import Workdir
 
@@ -58,6 +65,7 @@ def deploy(
         list[str] | None, typer.Option(metavar="PATH", help="The offline gate's test set. Default: the model's own.")
     ] = None,
     user_channel: UserChannelOption = None,
+    corrections: CorrectionsOption = None,
     wait: Annotated[bool, typer.Option(help="The servers carry the rollout on either way.")] = True,
     now: Annotated[bool, typer.Option("--now", help="Make it champion with no gate and no canary.")] = False,
     first: Annotated[bool, typer.Option("--first", help="Do nothing if there is a champion already.")] = False,
@@ -75,7 +83,7 @@ def deploy(
     from turncue_flows.rollout.store import Store
 
     folder, config = Workdir.choose(workdir), validated(CanaryConfig, with_overrides({}, overrides or []))
-    test_set = validated(DataConfig, {"paths": data or [], "user_channel": user_channel})
+    test_set = validated(DataConfig, {"paths": data or [], "user_channel": user_channel, "corrections": corrections})
     with registry.errors_about("MLflow"):
         entry = deploying.entry_of(model, folder, first)
         shipment = deploying.deploy(entry, test_set, config, folder, now, by_name=not deploying.is_alias(model))

@@ -20,6 +20,9 @@ SplitOption = Annotated[Literal["train", "dev", "test"] | None, typer.Option(hel
 SetOption = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
 ]
+CorrectionsOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="Verdicts from turncue review. Default: the workdir's.")
+]
 UserChannelOption = Annotated[
     int | None, typer.Option(min=0, max=1, help="In a two-channel call, the user's: 0 is left, 1 is right.")
 ]

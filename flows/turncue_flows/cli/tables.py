@@ -5,15 +5,6 @@ from typing import Any
 
 from turncue.evaluation.metrics.wording import MAIN, value_and_interval
 
-_BUNDLED = "the bundled model"
-_BASELINES = {"silence_timer": "a silence timer", "smart_turn": "Silero with Smart Turn"}
-_VERDICTS = {
-    "better": "better than {}",
-    "worse": "worse than {}",
-    "too_close": "too close to tell from {}",
-    "too_few": "too close to tell from {}, on so few turns and pauses",
-}
-
 
 def event_line(fields: dict[str, Any]) -> str:
     if fields["type"] == "frame":
@@ -52,48 +43,6 @@ def report_text(report: dict[str, Any], main_only: bool = True) -> str:
             counts += f"; the best rule stops the agent after {rule['seconds']} s of speech at {level}"
         parts.append(f"{title}: {counts}\n{_aligned([['', *systems], *rows])}")
     return "\n\n".join(parts)
-
-
-def run_text(result: dict[str, Any], kind: str, started_from: str | None) -> str:
-    """A run's last lines."""
-    lines = [
-        f"Report: {result.get('page', result['report'])}",
-        f"Try it: turncue {'talk' if kind == 'tape' else 'detect'} FILE --model {result['bundle']}",
-    ]
-    if result["against"]:
-        names = _BASELINES | {"before": _BUNDLED if started_from == "bundled" else "the model it started from"}
-        lines += ["", _shipped_figures(result, names), ""]
-        verdicts = {names[name]: found["verdict"] for name, found in result["against"].items()}
-        if (compared := result.get("offline_gate")) and compared.get("verdict"):
-            rival = f"the champion that it met, version {compared['champion']}" if compared["champion"] else _BUNDLED
-            verdicts.setdefault(rival, compared["verdict"])
-        if result["not_calibrated"]:
-            lines.append(f"Its thresholds for ending a turn were not calibrated: {result['not_calibrated']}.")
-        lines += [f"Verdict: {_VERDICTS[verdict].format(name)}." for name, verdict in verdicts.items()]
-    gate = f"it failed the gate: {'; '.join(result['gate_failures'])}" if result["gate_failures"] else ""
-    outcome = result.get("outcome", "registered")
-    lines.append(f"Version {result['version']}: {outcome if gate in outcome else f'{outcome}. But {gate}'}.")
-    if first := result.get("first_champion"):
-        lines.append(f"There was no champion, so the bundled model is champion, as version {first}.")
-    return "\n".join(lines)
-
-
-def _shipped_figures(result: dict[str, Any], names: dict[str, str]) -> str:
-    metrics = result["metrics"]
-    titles = {"cutoffs": "pauses cut off", "mean_wait_s": "mean wait", "turns_ended": "turns ended"}
-
-    def values(figures: dict[str, float]) -> list[str]:
-        points = {name: dict.fromkeys(("value", "low", "high"), figures[name]) for name in titles if name in figures}
-        return [value_and_interval(name, points[name])[0] if name in points else "-" for name in titles]
-
-    rows = [["", *titles.values()], ["this model", *values(metrics)]]
-    for name, found in result["against"].items():
-        rows.append([names[name], *values(metrics[name])])
-        rows.append(["  difference", *(_estimate(figure, found["differences"].get(figure)) for figure in titles)])
-    return (
-        f"As shipped, at medium eagerness, on {metrics['counts']['ends']} test turns and {metrics['counts']['holds']} "
-        f"pauses inside turns. Differences are paired, with 95 % intervals.\n{_aligned(rows)}"
-    )
 
 
 def speed_text(measures: dict[str, dict[str, float]]) -> str:

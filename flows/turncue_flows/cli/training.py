@@ -13,7 +13,7 @@ import typer
 
 from turncue.core.errors import TurncueError
 from turncue.core.runtime import require_extra
-from turncue_flows.cli import tables
+from turncue_flows.cli import tables, verdicts
 from turncue_flows.cli.options import JsonOption, SetOption, SplitOption, WorkdirOption
 from turncue_flows.core import console
 from turncue_flows.storage.workdir import Workdir
@@ -54,7 +54,7 @@ def run(
         receipt.parent.mkdir(parents=True, exist_ok=True)
         receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")
     if "bundle" in result:
-        lines = tables.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
+        lines = verdicts.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
         print(lines, file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print(json.dumps(result))

@@ -55,17 +55,21 @@ def deploy(
 def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
     require_extra("train", "the offline gate")
     from turncue.canary import offline
+    from turncue.corpus.labelling.checking import Corrections
     from turncue.evaluation.scoring import labelled_rows
+    from turncue_flows.storage.corrections import corrections_at
 
+    checked = corrections_at(data.corrections, workdir)
     refs = {offline.CHALLENGER: entry.uri, offline.CHAMPION: champion}
     bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root).local_data
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare", "batches") as advance:
         if paths := list(map(local, data.paths)):
-            rows = labelled_rows(paths, data, None, console.notice, advance)
+            rows = labelled_rows(paths, data, None, console.notice, advance, Corrections(checked.read()))
         else:
             owner = entry if "dataset" in entry.tags else registry.find_version(registry.connect(workdir), champion)
             rows = offline.dataset_rows(_test_split(owner, Path(scratch), workdir), config.max_test_rows)
-        return offline.compare(bundles, rows, list(map(local, config.reference_places)), config, data)
+        gate_set = list(offline.dataset_rows(checked.gate_files(), config.max_test_rows))
+        return offline.compare(bundles, rows, list(map(local, config.reference_places)), config, data, gate_set)
 
 
 def _test_split(entry: Version, scratch: Path, workdir: Workdir) -> list[Path]:

@@ -1,34 +1,13 @@
-import numpy as np
 import pytest
 from scipy import stats
 
+from support.traces import BOTH, turn
 from turncue.bundle.policy import Policy
 from turncue.corpus.schema import Label
 from turncue.evaluation.duplex import Outcome, duplex_report
 from turncue.evaluation.reports.report import BEFORE, MODEL, TIMER, build_report
 from turncue.evaluation.reports.verdict import verdicts
-from turncue.evaluation.traces import Clip, Trace
-from turncue.streaming.events import FrameProbabilities
 from turncue_flows.cli.tables import report_text
-
-BOTH = {MODEL: Policy(), BEFORE: Policy()}
-
-
-def probabilities(p_ends):
-    """0.8 s of speech and 0.8 s of quiet for each. The last goes on to the end."""
-    steps = np.zeros((20 * len(p_ends) + 35, len(FrameProbabilities._fields)), np.float32)
-    steps[:, 2] = 1
-    for index, p_end in enumerate(p_ends):
-        steps[20 * index :, 1] = p_end
-        steps[20 * index : 20 * index + 10, :2] = 1, 0
-    return steps
-
-
-def turn(ours, theirs=None, label=Label.COMPLETE):
-    """Each model's probability of an end in each pause, and after the last speech."""
-    spans = [(1.6 * index, 1.6 * index + 0.8) for index in range(len(ours))]
-    clip = Clip("a", "calls", "en", 16000, label, spans, spans[-1][1])
-    return Trace(clip, {MODEL: probabilities(ours), BEFORE: probabilities(theirs or ours)})
 
 
 def overall(traces):
@@ -103,7 +82,7 @@ def test_ending_an_unfinished_clip_is_a_cut_off_and_timing_out_is_not(label):
         ([0, 1], [1, 1], 30, "better", "cuts off fewer pauses (0.0 % against 100.0 %)."),
         ([1, 1], [0, 1], 30, "worse", "cuts off more pauses (100.0 % against 0.0 %)."),
         ([0, 0], [1, 1], 30, "too_close", "cuts off fewer pauses (0.0 % against 100.0 %), but answers later"),
-        ([0, 1], [1, 1], 2, "too_few", "too close to tell apart on this data."),
+        ([0, 1], [1, 1], 2, "too_few", "too close to tell apart on this data. At least"),
         ([0, 1], [1, 1], 15, "too_few", "cuts off fewer pauses (0.0 % against 100.0 %). There are too few"),
         ([1], [0], 30, "too_few", "too few pauses or turns to weigh that."),
         ([0, 1], [0, 0], 100, "better", "answers sooner"),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import soundfile
 
+from support.bundles import with_policy
 from support.commands import json_lines, turncue
 from turncue.audio.effects import at_level, coloured_noise
 from turncue.corpus.schema import flac_audio, write_rows
@@ -44,3 +45,15 @@ def test_bench_gives_ratios(own_calls, two_turns, tmp_path):
         measure["ratio"] == pytest.approx(measure["turncue_ms"] / measure["baseline_ms"])
         for measure in measures.values()
     )
+
+
+@pytest.mark.slow
+def test_two_models_are_compared_on_the_same_pauses(sample_rows, tmp_path):
+    write_rows([row for row in sample_rows if len(row.spans) > 1][:40], rows := tmp_path / "rows.parquet")
+    deaf = with_policy(tmp_path / "<b>deaf", "medium", speech=1.0)
+    done = turncue("eval", rows, "--model", "bundled", "--model", deaf, "--report", tmp_path / "report.html")
+    assert done.stdout.endswith("Verdict on B: worse than A.\n"), done.stderr
+    assert (
+        "ends fewer turns" in done.stdout and "&lt;b&gt;deaf loses to bundled" in (tmp_path / "report.html").read_text()
+    )
+    assert "twice to compare two" in turncue("eval", rows, *["--model", "bundled"] * 3).stderr

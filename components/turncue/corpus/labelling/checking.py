@@ -154,7 +154,7 @@ def _parts(row: Row, verdicts: Mapping[Question, Verdict]) -> Iterator[tuple[lis
     """The spans of each turn that the row really holds, and that turn's label."""
     turn: list[int] = []
     last_pause: Verdict | None = None
-    in_part = {"label_how": f"{row.label_how or row.label_by}; in part by people, in {BY_REVIEW}"}
+    in_part: dict[str, object] = {"label_how": f"{row.label_how or row.label_by}; in part by people, in {BY_REVIEW}"}
     for stretch in dict.fromkeys(question.spans for question in questions_about(row)):
         overlap, pause = (verdicts.get(Question(kind, stretch)) for kind in ("overlap", "pause"))
         if "noise" in (overlap, pause):

@@ -73,7 +73,14 @@ def _name_of(audio: object, folder: Path) -> str | None:
     return (audio.relative_to(folder) if audio.is_relative_to(folder) else audio).as_posix()
 
 
-def _rows(record: Record, recording: Recording, batch: Batch, config: DataConfig, tally: Counter[str], keeps_overlap: OverlapFilter) -> Iterator[Row]:
+def _rows(
+    record: Record,
+    recording: Recording,
+    batch: Batch,
+    config: DataConfig,
+    tally: Counter[str],
+    keeps_overlap: OverlapFilter,
+) -> Iterator[Row]:
     fields = cells.cleaned(record.fields)
     # Other corpora use `source` for other things, so it counts only in rows that turncue wrote.
     source = str(fields.get("source", batch.source)) if "label_by" in fields else batch.source
@@ -174,7 +181,9 @@ def _clip(samples: Samples) -> Fields:
     return {"audio": flac_audio(samples), "duration": duration}
 
 
-def _call_rows(user: Samples, call: Call, common: Fields, ran_turncue: bool, tally: Counter[str], keeps_overlap: OverlapFilter) -> Iterator[Row]:
+def _call_rows(
+    user: Samples, call: Call, common: Fields, ran_turncue: bool, tally: Counter[str], keeps_overlap: OverlapFilter
+) -> Iterator[Row]:
     """One row for each of the user's turns, holding none of the user's other speech."""
     turns = list(calls.turns_by_the_caller(*call) if ran_turncue else calls.turns_of(*call))
 

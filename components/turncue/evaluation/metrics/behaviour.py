@@ -32,10 +32,14 @@ def _is_cut_off(clip: Clip, hold: Span, endings: Sequence[Ending]) -> bool:
     return any(start + EARLY_S < time < resume for time, _ in endings)
 
 
+def holds_cut_off(clip: Clip, endings: Sequence[Ending]) -> list[bool]:
+    return [_is_cut_off(clip, hold, endings) for hold in scored_holds(clip)]
+
+
 def clip_ratios(clip: Clip, endings: Sequence[Ending]) -> dict[str, Ratio]:
     if not clip.label.is_speech or clip.label is Label.NOT_ADDRESSED:
         return {"false_accepts": (bool(endings), 1)} | ({} if clip.spans else {"noise_accepted": (bool(endings), 1)})
-    cut_off = [_is_cut_off(clip, hold, endings) for hold in scored_holds(clip)]
+    cut_off = holds_cut_off(clip, endings)
     ratios: dict[str, Ratio] = {"cutoffs": (sum(cut_off), len(cut_off)), "false_rejects": (not endings, 1)}
     if not clip.label.is_finished_turn:
         return ratios

@@ -7,6 +7,7 @@ difference of two such arrays has a paired interval.
 from collections.abc import Mapping
 from functools import cache
 from statistics import NormalDist
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,16 @@ _TAIL = 0.025
 
 Figures = dict[str, np.ndarray]
 Estimate = dict[str, float]
+
+
+class Scores(NamedTuple):
+    figures: Figures  # each on the data, and then on each resample
+    cases: dict[str, int]  # that each figure rests on
+    plain: Figures  # the figures before `with_unseen_cases`
+
+    @classmethod
+    def of(cls, plain: Figures, cases: dict[str, int], *, is_baseline: bool) -> "Scores":
+        return cls(with_unseen_cases(plain, cases, is_baseline=is_baseline), cases, plain)
 
 
 def resampling_weights(count: int) -> np.ndarray:

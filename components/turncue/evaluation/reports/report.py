@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,13 @@ from turncue.evaluation.metrics import behaviour, eot
 from turncue.evaluation.metrics.intervals import (
     Estimate,
     Figures,
+    Scores,
     estimate,
     estimates,
     resampling_weights,
-    with_unseen_cases,
 )
 from turncue.evaluation.metrics.wording import is_time
-from turncue.evaluation.reports.balance import weigh
+from turncue.evaluation.reports.balance import WEIGHED, judge
 from turncue.evaluation.traces import TRAILING_S, Clip, Trace
 from turncue.pretrained.smart_turn import SCORE_POINT_S
 
@@ -31,11 +31,6 @@ _NOISY_BELOW_DB, _QUIET_FROM_DB = 20, 35
 Report = dict[str, Any]
 
 
-class Scores(NamedTuple):
-    figures: Figures  # each on the data, and then on each resample
-    cases: dict[str, int]  # that each figure rests on
-
-
 def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Report:
     """`policies` holds the settings of each traced model."""
     report: Report = {}
@@ -45,10 +40,33 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
             systems[baseline] |= _saved(scores[MODEL], scores[baseline])
         report[name] = {"counts": counts([trace.clip for trace in chosen]), "systems": systems}
         if name == "all":
-            ours, found = scores.pop(MODEL).figures, report[name]["counts"]
-            report[name]["verdicts"] = {system: weigh(ours, own.figures, found) for system, own in scores.items()}
-            report[name]["differences"] = {system: _differences(ours, own.figures) for system, own in scores.items()}
+            report[name] |= compared(scores, report[name]["counts"])
     return report
+
+
+def compared(scores: Mapping[str, Scores], found: Mapping[str, int]) -> Report:
+    """The model against each other system. `found` is the counts of the clips."""
+    ours, others = scores[MODEL], {system: own for system, own in scores.items() if system != MODEL}
+    judged = {system: judge(ours, own, found) for system, own in others.items()}
+    return {
+        "verdicts": {system: one.verdict for system, one in judged.items()},
+        "more_turns": {system: one.more_turns for system, one in judged.items()},
+        "ties": {system: one.tie for system, one in judged.items()},
+        "differences": {system: _differences(ours.figures, own.figures) for system, own in others.items()},
+    }
+
+
+def against(overall: Report) -> dict[str, Any]:
+    """The same by system, with only the differences that a verdict weighs."""
+    return {
+        system: {
+            "verdict": overall["verdicts"][system],
+            "more_turns": overall["more_turns"][system],
+            "tie": overall["ties"][system],
+            "differences": {name: differences[name] for name in WEIGHED if name in differences},
+        }
+        for system, differences in overall["differences"].items()
+    }
 
 
 def scores_by_slice(
@@ -64,20 +82,20 @@ def scores_by_slice(
         chosen, weights, scores = [traces[index] for index in members], resampling_weights(len(members)), {}
         for system in systems:
             figures, cases = _scores(chosen, system, [ratios[system][index] for index in members], weights)
-            scores[system] = Scores(with_unseen_cases(figures, cases, is_baseline=system != candidate), cases)
+            scores[system] = Scores.of(figures, cases, is_baseline=system != candidate)
         yield name, chosen, scores
 
 
 def _scores(
     traces: Sequence[Trace], system: str, per_clip: Sequence[dict[str, behaviour.Ratio]], weights: np.ndarray
-) -> Scores:
+) -> tuple[Figures, dict[str, int]]:
     figures, cases = behaviour.pooled(per_clip, weights), behaviour.case_counts(per_clip)
     if not (pauses := list(_pauses(traces, system))):
-        return Scores(figures, cases)
+        return figures, cases
     best = eot.Curve.of(pauses, weights, timer=system == TIMER).figures()
     ends = sum(pause.is_end for pause in pauses)
     holds = len(pauses) - ends
-    return Scores(best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases)
+    return best | figures, {name: min(holds, ends) if is_time(name) else holds for name in best} | cases
 
 
 def _differences(ours: Figures, theirs: Figures) -> dict[str, Estimate]:
@@ -93,6 +111,18 @@ def _saved(ours: Scores, theirs: Scores) -> dict[str, Estimate]:
             half_a_case = 0.5 / theirs.cases[name]
             saved[f"{name}_saved"] = estimate(1 - ours.figures[name] / np.maximum(theirs.figures[name], half_a_case))
     return saved
+
+
+def pause_by_pause(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> dict[str, int]:
+    """How many pauses both of two models cut off, and how many only one did."""
+
+    def cut_off(model: str) -> np.ndarray:
+        each = (behaviour.holds_cut_off(one.clip, one.endings(model, policies[model])) for one in traces)
+        return np.array([cut for own in each for cut in own], bool)
+
+    first, second = cut_off(BEFORE), cut_off(MODEL)
+    found = {"both": first & second, "only_first": first & ~second, "only_second": second & ~first}
+    return {name: int(pauses.sum()) for name, pauses in found.items()}
 
 
 def frontier(traces: Sequence[Trace], system: str) -> tuple[np.ndarray, np.ndarray] | None:

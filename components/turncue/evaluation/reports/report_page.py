@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -50,19 +50,24 @@ def report_page(
     clips: int,
     *,
     eagerness: Eagerness = "medium",
+    names: Mapping[str, str] = {},
 ) -> str:
     """`policy` is the model's at `eagerness`. `rows` holds the audio, of which `clips` mistakes are put in the page."""
     by_kind = mistakes_by_kind(traces, reports.MODEL, policy)
     worst = worst_mistakes(by_kind, clips)
     own_rows = _rows_of(worst, rows)
-    systems = [system for system in _SYSTEMS if system in report["all"]["systems"]]
+    systems = {
+        system: (names.get(system, title), colour)
+        for system, (title, colour) in _SYSTEMS.items()
+        if system in report["all"]["systems"]
+    }
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     return environment.from_string(Path(__file__).with_name("report.html").read_text("utf-8")).render(
         model=model,
         eagerness=eagerness,
         report=report,
-        verdicts=verdicts(report),
-        systems={system: _SYSTEMS[system] for system in systems},
+        verdicts=verdicts(report, names),
+        systems=systems,
         titles=_TITLES,
         main=MAIN,
         shown=value_and_interval,
@@ -85,14 +90,14 @@ def _rows_of(mistakes: Sequence[Mistake], rows: Iterable[Row]) -> dict[str, Row]
     return found
 
 
-def _curves(traces: Sequence[Trace], systems: Sequence[str]) -> str | None:
+def _curves(traces: Sequence[Trace], systems: Mapping[str, tuple[str, str]]) -> str | None:
     fronts = {system: front for system in systems if (front := reports.frontier(traces, system)) is not None}
     if not fronts:
         return None
     figure = Figure(figsize=(7, 4), layout="constrained")
     axis = figure.subplots()
     for system, (latency_s, cutoffs) in fronts.items():
-        title, colour = _SYSTEMS[system]
+        title, colour = systems[system]
         axis.step(1000 * latency_s, 100 * cutoffs, where="post", color=colour, label=title, linewidth=2)
     axis.set(xlim=(200, 1200), ylim=(0, None), xlabel="Mean wait at the end of a turn, ms", ylabel="Pauses cut off, %")
     axis.grid(alpha=0.25)

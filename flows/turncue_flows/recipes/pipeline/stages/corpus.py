@@ -69,13 +69,17 @@ def write_shards(outcomes: Iterable[Row | BadRow], stem: Path) -> Summary:
     return {"labels": labels, "seconds": seconds, "bad": [asdict(row) for row in bad]}
 
 
-def _ingest_batch(batch: Batch, config: DataConfig, keeps: OverlapFilter, stem: Path, attempt: Attempt | None = None) -> Summary:
+def _ingest_batch(
+    batch: Batch, config: DataConfig, keeps: OverlapFilter, stem: Path, attempt: Attempt | None = None
+) -> Summary:
     tally = Counter[str]()
     outcomes = _file_by_file(batch, config, tally, keeps, attempt) if attempt else ingest(batch, config, tally, keeps)
     return write_shards(outcomes, stem) | {"tally": tally}
 
 
-def _file_by_file(batch: Batch, config: DataConfig, tally: Counter[str], keeps: OverlapFilter, attempt: Attempt) -> Iterator[Row | BadRow]:
+def _file_by_file(
+    batch: Batch, config: DataConfig, tally: Counter[str], keeps: OverlapFilter, attempt: Attempt
+) -> Iterator[Row | BadRow]:
     """The same rows, but those of a file that has been killing the worker are bad."""
     for audio, group in groupby(batch.records(), lambda record: audio_of(record, batch.folder)):
         records, file = list(group), audio if isinstance(audio, Path) else None
@@ -92,7 +96,13 @@ def teacher_scores(mirror: Mirror) -> ScoreCache:
 
 
 def _label_shard(
-    config: LabelConfig, data: DataConfig, corrections: Corrections, device: Device, mirror: Mirror, shard: Path, stem: Path
+    config: LabelConfig,
+    data: DataConfig,
+    corrections: Corrections,
+    device: Device,
+    mirror: Mirror,
+    shard: Path,
+    stem: Path,
 ) -> Summary:
     outcomes: list[Row | BadRow] = []
     taught: dict[int, Row] = {}

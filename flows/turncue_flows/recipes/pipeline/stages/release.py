@@ -12,8 +12,7 @@ from turncue.bundle import read_as, read_manifest
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
-from turncue.evaluation.reports.balance import WEIGHED
-from turncue.evaluation.reports.report import BEFORE, MODEL, build_report, headline
+from turncue.evaluation.reports.report import BEFORE, MODEL, against, build_report, headline
 from turncue.evaluation.trace_files import read_traces, write_traces
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
@@ -96,11 +95,7 @@ def _evaluate(context: Context) -> Summary:
     name = read_manifest(final).name
     page = report_page(name, report, traces["test"], thresholds["medium"], rows, clips=config.report_clips)
     (context.folder / PAGE).write_text(page, "utf-8")
-    against = {}
-    for baseline, differences in report["all"]["differences"].items():
-        weighed = {figure: differences[figure] for figure in WEIGHED if figure in differences}
-        against[baseline] = {"verdict": report["all"]["verdicts"][baseline], "differences": weighed}
-    return {"metrics": metrics, "against": against, "not_calibrated": why_not_calibrated(traces["dev"])}
+    return {"metrics": metrics, "against": against(report["all"]), "not_calibrated": why_not_calibrated(traces["dev"])}
 
 
 def write_final_bundle(context: Context[Any], **found: Any) -> Path:

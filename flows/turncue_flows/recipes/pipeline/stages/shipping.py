@@ -154,18 +154,23 @@ def _compare(run: "Run", champion: str) -> Comparison:
         offline.CHAMPION: run.share_bundle(bundle.resolve(champion)),
     }
     config, data = run.recipe.canary, DataConfig(user_channel=run.recipe.data.user_channel)
-    reference, files = _reference(run)
+    (reference, files), checked = _reference(run), run.correction_file.gate_files()
 
     def work(context: Context) -> Summary:
-        shards = context.files("version", TEST_ROWS)
+        # The gate set travels with the task, so that shared storage gets no further copy of it.
+        shards, gate_set = (
+            context.files("version", TEST_ROWS),
+            list(offline.dataset_rows(checked, config.max_test_rows)),
+        )
 
         def compare() -> Comparison:
-            return offline.compare(bundles, offline.dataset_rows(shards, config.max_test_rows), reference, config, data)
+            rows = offline.dataset_rows(shards, config.max_test_rows)
+            return offline.compare(bundles, rows, reference, config, data, gate_set)
 
         return run.map_shards(context, [Task(compare, [*shards, *files, *bundles.values()])], scoring_resource(run))[0]
 
     settings = [
-        list(map(bundle.digest, [bundles[offline.CHAMPION] / bundle.MANIFEST, *files])),
+        list(map(bundle.digest, [bundles[offline.CHAMPION] / bundle.MANIFEST, *files, *checked])),
         config.model_dump(include={"tolerances", "min_pauses", "min_turns", "max_test_rows"}),
         data,
     ]
