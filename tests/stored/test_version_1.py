@@ -9,13 +9,14 @@ import hashlib
 import json
 import sqlite3
 import tarfile
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 import soundfile
 
-from support.commands import json_lines, turncue
+from support.commands import in_process, json_lines, turncue
 from support.listening import hear, of_type
 from turncue import Detector
 from turncue.corpus.captures import capture_at
@@ -26,14 +27,17 @@ from turncue.tape.data.dataset import read_tapes
 from turncue.tape.runtime.policy import TapeModel
 
 
-@pytest.fixture(scope="module")
-def stored(tmp_path_factory):
-    root = tmp_path_factory.mktemp("stored")
+def unpacked(root):
     with tarfile.open(Path(__file__).with_name("version-1.tar.xz")) as archive:
         archive.extractall(root, filter="data")
     with closing(sqlite3.connect(root / "workdir/mlflow.db")) as database:
         database.executescript((root / "workdir/mlflow.sql").read_text().replace("{root}", str(root)))
     return root
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    return unpacked(tmp_path_factory.mktemp("stored"))
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +107,22 @@ def test_a_captured_call_gives_its_turns(stored, read):
     assert [list(span) for span in capture_at(stored / "calls/call.flac").playback] == read["playback"]
     rows = list(given_rows([stored / "calls"], DataConfig()))
     assert [(row.sample_rate, bool(row.spans)) for row in rows] == [(8000, True)] * 2
+
+
+def test_a_captured_call_is_replayed(stored):
+    (found,) = json_lines(in_process("replay", stored / "calls/call.flac", "--model", "bundled", "--json"))
+    assert (found["live"], len(found["commands"])) == (None, 2 * len(capture_at(stored / "calls/call.flac").playback))
+    assert found["replayed"]
+
+
+def test_a_speaker_is_forgotten_and_the_model_that_met_them_is_listed(read, tmp_path):
+    workdir, speaker = unpacked(tmp_path) / "workdir", read["rows"][0]["speaker"]
+    theirs = Counter(row["split"] for row in read["rows"] if row["speaker"] == speaker)
+    for _ in range(2):
+        (done,) = json_lines(in_process("forget", "--caller", speaker, "--yes", "--json", "--workdir", workdir))
+        assert {"model": "models:/turncue/1", "aliases": ["champion"], "rows": theirs}.items() <= done["models"][
+            0
+        ].items()
+    assert "has changed" in in_process("restore", "champion", tmp_path / "left", "--workdir", workdir).stderr
+    left = [row.id for shard in sorted((tmp_path / "left").iterdir()) for row in read_rows(shard)]
+    assert left == [row["id"] for row in read["rows"] if row["speaker"] != speaker] != []

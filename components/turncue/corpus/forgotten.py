@@ -15,8 +15,10 @@ _KEY = re.compile(rf"(?:^|#)((?:call|caller)-[0-9a-f]{{{KEY_DIGITS}}})$")
 _TURN_OF_A_CALL = re.compile(r"@\d+\.\d\d.*$")
 
 
-def marked_in(folder: Path) -> frozenset[str]:
-    return frozenset(file.name for file in (folder / MARKS).glob("call*"))
+def marked_in(*paths: Path) -> frozenset[str]:
+    """For a file, the marks beside it."""
+    folders = {path.parent if path.is_file() else path for path in paths}
+    return frozenset(mark.name for folder in folders for mark in (folder / MARKS).glob("call*"))
 
 
 def identity_of_capture(live: Live, recording: str) -> dict[str, str]:

@@ -137,8 +137,8 @@ def restore(
     from turncue_flows.storage import versioning
 
     entry = registry.find_version(registry.connect(Workdir.choose(workdir)), model)
-    versioning.restore(entry.tags, folder, storage)
-    print(f"data {entry.tags['data_hash']} of version {entry.version} is in {folder}")
+    data_hash = versioning.restore(entry.tags, folder, storage)
+    print(f"data {data_hash} of version {entry.version} is in {folder}")
 
 
 @app.command(

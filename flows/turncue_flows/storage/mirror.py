@@ -11,7 +11,7 @@ from turncue.core.errors import TurncueError
 from turncue_flows.storage import s3
 from turncue_flows.storage.workdir import Workdir
 
-_INPUTS = "inputs"
+INPUTS = "inputs"
 _UNSHARED = ("lock", "*.partial")
 
 
@@ -28,8 +28,8 @@ class Mirror:
 
     def uri_of(self, path: Path) -> str | None:
         path = Path(os.path.normpath(path))
-        if path.is_relative_to(self.root / _INPUTS):
-            return s3.SCHEME + path.relative_to(self.root / _INPUTS).as_posix()
+        if path.is_relative_to(self.root / INPUTS):
+            return s3.SCHEME + path.relative_to(self.root / INPUTS).as_posix()
         if self.uri and path.is_relative_to(self.root):
             return s3.child(self.uri, path.relative_to(self.root).as_posix())
         return None
@@ -39,7 +39,7 @@ class Mirror:
         if not s3.is_uri(location):
             return Path(location)
         Workdir(self.root).create()
-        path = self.root / _INPUTS / str(location).removeprefix(s3.SCHEME).lstrip("/")
+        path = self.root / INPUTS / str(location).removeprefix(s3.SCHEME).lstrip("/")
         if ".." in path.parts or not (files := s3.download(str(location), path)):
             raise TurncueError(f"{location}: no such file or folder")
         for gone in set(_files(path)) - set(files):

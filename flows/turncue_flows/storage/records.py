@@ -9,6 +9,7 @@ from pydantic_core import to_jsonable_python
 
 Summary = dict[str, Any]
 CURVE, TRAINED = "curve.jsonl", "trained.safetensors"  # what a training stage leaves
+MADE_FROM = "made_from.json"  # in a stage's folder, so that `forget` can tell which stages a dataset went into
 
 
 def fingerprint(value: Any) -> str:

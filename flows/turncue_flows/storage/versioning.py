@@ -3,8 +3,10 @@
 import logging
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,10 @@ import yaml
 from filelock import FileLock
 
 from turncue.core.errors import TurncueError
+from turncue_flows.core import console
+from turncue_flows.storage import s3
+from turncue_flows.storage.changes import change_of, history
+from turncue_flows.storage.places import Place
 
 _REMOTE = "storage"
 
@@ -35,15 +41,15 @@ def storage_of(repository: Path, remote: str | None) -> str:
     return _url(remote or str(repository / ".dvc/cache"))
 
 
-def restore(tags: Mapping[str, str], target: Path, storage: str | None = None) -> None:
-    """The dataset of a model version with these tags, with every file checked against its hash."""
+def restore(tags: Mapping[str, str], target: Path, storage: str | None = None) -> str:
+    """The dataset of a model version with these tags, with every file checked against its hash, which it returns."""
     if "dataset" not in tags:
         raise TurncueError("that version was not trained with this registry, and names no dataset")
     if target.exists() and any(target.iterdir()):
         raise TurncueError(f"{target}: is not empty")
     target.parent.mkdir(parents=True, exist_ok=True)
-    described = yaml.safe_load(tags["dataset"])
-    described["outs"][0]["path"] = "restored"
+    data_hash = _what_is_left_of(tags["data_hash"], storage or tags["storage"])
+    described = {"outs": [{"md5": f"{data_hash}.dir", "hash": "md5", "path": "restored"}]}
     with tempfile.TemporaryDirectory(prefix=".turncue-", dir=target.parent) as scratch:
         (pointer := Path(scratch, "restored.dvc").absolute()).write_text(yaml.safe_dump(described))
         with _opened(pointer.parent, storage or tags["storage"], "restore the dataset from") as repo:
@@ -51,8 +57,32 @@ def restore(tags: Mapping[str, str], target: Path, storage: str | None = None) -
             # DVC trusts a file to hold what its name says, so a copy is hashed afresh.
             copy = shutil.copytree(pointer.with_suffix(""), pointer.with_name("copy"), copy_function=shutil.copyfile)
             if repo.add(str(copy), no_commit=True)[0].outs[0].hash_info.value != described["outs"][0]["md5"]:
-                raise TurncueError(f"dataset {tags['data_hash']} is damaged in {storage or tags['storage']}")
+                raise TurncueError(f"dataset {data_hash} is damaged in {storage or tags['storage']}")
         copy.replace(target)
+    return data_hash
+
+
+def _what_is_left_of(data_hash: str, storage: str) -> str:
+    """Says so if `turncue forget` has changed it, which it does only in folders and in S3."""
+    if "://" in storage and not s3.is_uri(storage):
+        return data_hash
+    if not (changes := list(history(data_hash, partial(change_of, Place.at(storage))))):
+        return data_hash
+    rows = sum((Counter(change.rows) for change in changes), Counter[str]())
+    lost = ", ".join(f"{count} from {split}" for split, count in sorted(rows.items()))
+    said = f"dataset {data_hash} has changed: turncue forget removed rows ({lost}), last on {changes[-1].date}"
+    if not (left := changes[-1].successor):
+        raise TurncueError(f"{said}, and none is left")
+    console.say(f"{said}. What is left is dataset {left}")
+    return left
+
+
+def remote_of(repository: Path) -> str | None:
+    """That of its last run."""
+    from dvc.config import Config
+
+    url = Config(str(repository / ".dvc"))["remote"].get(_REMOTE, {}).get("url")
+    return url and str(url)
 
 
 def _url(remote: str) -> str:

@@ -18,7 +18,7 @@ def find_batches(
     paths: Sequence[Path], tell: Tell = tell_nobody, forgotten: frozenset[str] = frozenset()
 ) -> list[Batch]:
     """Refuses at once any path that cannot be data. To `forgotten` it adds those that the data's folders mark."""
-    forgotten = forgotten.union(*(marked_in(path if path.is_dir() else path.parent) for path in paths))
+    forgotten |= marked_in(*paths)
     batches = []
     for path in dict.fromkeys(_listing(path.absolute()) for path in paths):
         if path.is_dir():

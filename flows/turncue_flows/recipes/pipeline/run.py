@@ -15,6 +15,7 @@ from turncue.bundle.policy import SleepConfig
 from turncue.core.device import Device, choose_for_cluster
 from turncue.core.errors import TurncueError
 from turncue.corpus.corrections import CorrectionFile
+from turncue.corpus.forgotten import MARKS, marked_in
 from turncue.corpus.labelling.checking import Corrections
 from turncue.corpus.readers.batches import Batch
 from turncue.corpus.readers.sources import find_batches
@@ -45,8 +46,14 @@ class Run(Generic[OfKind]):
         self.paths = [self.mirror.local_data(path) for path in recipe.data.paths]
 
     @cached_property
+    def forgotten(self) -> frozenset[str]:
+        """The keys that the workdir, its copy in S3 or a folder of the data marks."""
+        self.mirror.pull(self.workdir.root / MARKS)
+        return marked_in(self.workdir.root, *self.paths)
+
+    @cached_property
     def batches(self) -> list[Batch]:
-        return find_batches(self.paths or [sample_corpus()], console.notice)
+        return find_batches(self.paths or [sample_corpus()], console.notice, self.forgotten)
 
     @cached_property
     def correction_file(self) -> CorrectionFile:

@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from turncue_flows.recipes.pipeline.code_digest import code_digest
 from turncue_flows.recipes.recipe import OfKind
-from turncue_flows.storage.records import Summary, fingerprint, write_json
+from turncue_flows.storage.records import MADE_FROM, Summary, fingerprint, write_json
 
 if TYPE_CHECKING:
     from turncue_flows.recipes.pipeline.run import Run
@@ -66,6 +66,8 @@ class Stage(Generic[OfKind]):
             if not record.exists():
                 run.mirror.pull(record)
             if not (skipped := record.exists()):
+                if "version" in earlier:
+                    write_json(folder / MADE_FROM, earlier["version"].key)
                 context = Context(run, self.name, inputs, folder)
                 fetch(run, self.reads(context) if callable(self.reads) else self.reads)
                 write_json(record, self.work(context))

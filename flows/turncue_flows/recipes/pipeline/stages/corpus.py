@@ -237,6 +237,7 @@ INGEST = Stage[AudioRecipe](
         run.recipe.data.max_bad_share,
         run.recipe.data.user_channel,
         run.corrections.on_undecided_overlaps().identity(),
+        sorted(run.forgotten),
     ],
     work=_ingest,
     describe=lambda done: f"{done['rows']} rows, {done['hours']:.2f} h{done['note']}{bad_row_lines(done)}",

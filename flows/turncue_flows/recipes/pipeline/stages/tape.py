@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from turncue.core.device import Device
 from turncue.core.errors import TurncueError
+from turncue.corpus.forgotten import keys_of
 from turncue.corpus.splits import assign_tape_splits
 from turncue.llm.judge import open_judge
 from turncue.tape.data.dataset import make_tapes, read_tapes, write_tapes
@@ -24,9 +25,10 @@ from turncue_flows.recipes.recipe import TapeRecipe
 from turncue_flows.storage.records import TRAINED, Summary
 
 
-def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, path: Path) -> Summary:
+def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, forgotten: frozenset[str], path: Path) -> Summary:
     rewriter = open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
     made = make_tapes(part, recipe.calls, recipe.speech, rewriter)
+    made.tapes = [tape for tape in made.tapes if not forgotten & keys_of({"id": tape.id})]
     if made.tapes:
         write_tapes(made.tapes, path)
     kinds = Counter(f"{tape.origin}s" for tape in made.tapes)
@@ -37,7 +39,8 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
     run, tasks = context.run, []
     for index, part in enumerate(run.parts):
         path = context.folder / f"{index:05d}.parquet"
-        tasks.append(Task(partial(_tapes_of, part, run.recipe, run.workdir.judge_cache, path), part.files, path))
+        work = partial(_tapes_of, part, run.recipe, run.workdir.judge_cache, run.forgotten, path)
+        tasks.append(Task(work, part.files, path))
     # One task at a time keeps to the endpoint's concurrency.
     parts = run.map_shards(context, tasks, workers=1 if run.recipe.rewrite and run.recipe.rewrite.url else None)
     filtered = sum((Counter(part["filtered"]) for part in parts), Counter[str]())
@@ -134,6 +137,7 @@ TAPES = Stage[TapeRecipe](
         run.recipe.model_dump(include={"calls": True, "speech": {"recogniser", "language", "beams"}}),
         run.recipe.rewrite and run.recipe.rewrite.identity,
         run.recipe.data.max_bad_share,
+        sorted(run.forgotten),
     ],
     work=_tapes,
     describe=lambda done: corpus.describe_counts(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
