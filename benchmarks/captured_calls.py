@@ -82,7 +82,7 @@ def main(count: int, location: str | None) -> None:
                 _, status, usage = os.wait4(process.pid, 0)
             assert status == 0
             print(
-                f"{' '.join(command)}: {usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss / 1024:.0f} MB",
+                f"{' '.join(command)}: {usage.ru_utime + usage.ru_stime:.1f} CPU s",
                 flush=True,
             )
 

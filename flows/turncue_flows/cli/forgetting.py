@@ -32,6 +32,7 @@ def forget(
     report: Annotated[
         list[Path] | None, typer.Option(metavar="PATH", help="A report of your own, or a folder.")
     ] = None,
+    corrections: Annotated[list[str] | None, typer.Option(metavar="FILE", help="More corrections.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,7 +48,7 @@ def forget(
     from turncue_flows.forgetting.plan import Elsewhere, make_plan
 
     folder = Workdir.choose(workdir)
-    elsewhere = Elsewhere(capture or [], storage or [], report or [])
+    elsewhere = Elsewhere(capture or [], storage or [], report or [], corrections or [])
     with registry.errors_about("nothing was changed"):
         plan = make_plan(frozenset(keys), folder, elsewhere)
     print(_plan_text(plan), file=sys.stderr if as_json else sys.stdout, flush=True)

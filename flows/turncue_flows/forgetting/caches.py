@@ -11,7 +11,6 @@ from filelock import FileLock, Timeout
 
 from turncue.core.errors import TurncueError
 from turncue.corpus.captures import SUFFIX, CaptureName
-from turncue_flows.core.threads import on_threads
 from turncue_flows.forgetting.rows import Step, Subjects, counted
 from turncue_flows.storage.places import Place
 from turncue_flows.storage.records import MADE_FROM
@@ -35,10 +34,6 @@ def stage_steps(stages: Place, subjects: Subjects, changed_datasets: Collection[
     for name in stages.names():
         by_stage[name.split("/")[0]].append(name)
 
-    def holds_them(name: str) -> bool:
-        with stages.open(name) as file:
-            return subjects.places_in(file) != []  # of half a file, nothing can be said
-
     def is_made_from_them(stage: str) -> bool:
         if not (changed_datasets and stage.startswith(_MIXING_STAGES)):
             return False
@@ -46,7 +41,7 @@ def stage_steps(stages: Place, subjects: Subjects, changed_datasets: Collection[
         return note not in by_stage[stage] or json.loads(stages.read(note)) in changed_datasets
 
     shards = [name for names in by_stage.values() for name in names if name.endswith(".parquet")]
-    holding = {name.split("/")[0] for name, holds in zip(shards, on_threads(holds_them, shards), strict=True) if holds}
+    holding = {name.split("/")[0] for name in subjects.holding_them(stages, shards)}
     if unwanted := {stage: names for stage, names in by_stage.items() if stage in holding or is_made_from_them(stage)}:
         yield Step(f"delete {counted(len(unwanted), 'cached stage')} in {stages}", partial(_remove, stages, unwanted))
 

@@ -119,12 +119,8 @@ def _path_of(name: str) -> str:
 
 def checkout_steps(repository: Path, subjects: Subjects) -> Iterator[Step]:
     """The workdir's own copy of each dataset, which `restore` does not need."""
-
-    def holds_them(shard: Path) -> bool:
-        with shard.open("rb") as file:
-            return subjects.places_in(file) != []
-
-    folders = [folder for folder in repository.glob("[!.]*/") if any(map(holds_them, folder.glob("*.parquet")))]
+    shards = [shard.relative_to(repository).as_posix() for shard in repository.glob("[!.]*/*.parquet")]
+    folders = sorted({(repository / name).parent for name in subjects.holding_them(Place.at(repository), shards)})
     if folders:
         yield Step(
             f"delete the copies of {counted(len(folders), 'dataset')} in {repository}", partial(_remove, folders)

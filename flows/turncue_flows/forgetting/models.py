@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from turncue_flows import registry
 from turncue_flows.forgetting.rows import Step, counted
@@ -33,6 +33,18 @@ def all_versions(client: "MlflowClient") -> list[Version]:
     """Of each model, the oldest first."""
     found = (registry.search_versions(client, name, _MOST_VERSIONS) for name in registry.NAMES.values())
     return [version for versions in found for version in reversed(versions)]
+
+
+def all_runs(client: "MlflowClient") -> Iterator[Any]:
+    """Those that were deleted too, since MLflow keeps their artifacts."""
+    from mlflow.entities import ViewType
+
+    experiment, token = client.get_experiment_by_name(registry.MODEL_NAME), None
+    while experiment:
+        runs = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
+        yield from runs
+        if not (token := runs.token):
+            return
 
 
 def rows_used(

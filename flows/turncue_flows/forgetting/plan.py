@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from turncue.core.errors import TurncueError
 from turncue.corpus.captures import CaptureName
@@ -15,6 +15,7 @@ from turncue.corpus.notices import first_few
 from turncue_flows import registry
 from turncue_flows.calls.finding import capture_places, captured_files
 from turncue_flows.forgetting import caches, models, reports
+from turncue_flows.forgetting.corrections import correction_steps
 from turncue_flows.forgetting.datasets import Datasets, checkout_steps
 from turncue_flows.forgetting.rows import Step, Subjects, counted
 from turncue_flows.registry import Version
@@ -30,6 +31,7 @@ class Elsewhere(NamedTuple):
     captures: Sequence[str] = ()
     storages: Sequence[str] = ()
     reports: Sequence[Path] = ()
+    corrections: Sequence[str] = ()
 
 
 @dataclass
@@ -51,7 +53,7 @@ def make_plan(keys: frozenset[str], workdir: Workdir, elsewhere: Elsewhere) -> P
     subjects, warnings = Subjects(keys), list[str]()
     has_registry = bool(os.environ.get("MLFLOW_TRACKING_URI")) or workdir.database.exists()
     client = registry.connect(workdir) if has_registry else None
-    versions = models.all_versions(client) if client else []
+    versions, runs = (models.all_versions(client), list(models.all_runs(client))) if client else ([], [])
     captures = [*dict.fromkeys([*capture_places(elsewhere.captures, workdir), *capture_places((), workdir)])]
     if not (workdir.root.is_dir() or client or any(elsewhere)):
         raise TurncueError(f"{workdir.root}: no such folder; pass --workdir")
@@ -71,10 +73,12 @@ def make_plan(keys: frozenset[str], workdir: Workdir, elsewhere: Elsewhere) -> P
     copies = [step for home in homes for step in caches.stage_steps(home / workdir.stages.name, subjects, changed)]
     copies += checkout_steps(workdir.datasets, subjects)
     removals = [step for place in captures for step in _capture_steps(place, keys)]
+    for folder, name in _correction_files(workdir, runs, elsewhere.corrections):
+        removals += correction_steps(folder, name, subjects)
     removals += caches.input_steps(homes[0] / INPUTS, subjects)
     removals += _page_steps([home / workdir.stages.name for home in homes], elsewhere.reports, subjects)
     if client:
-        removals += reports.artifact_steps(client, subjects)
+        removals += reports.artifact_steps(client, runs, subjects)
         removals += models.tag_steps(client, [version for version, rows in used if rows])
     removals += [*copies, *(step for store in stores for step in store.steps())]
     warnings += _own_recordings(subjects)
@@ -98,6 +102,16 @@ def _storages(workdir: Workdir, versions: Sequence[Version], given: Sequence[str
         else:
             storages.append(place)
     return list(dict.fromkeys(storages))
+
+
+def _correction_files(workdir: Workdir, runs: Sequence[Any], given: Sequence[str]) -> Iterator[tuple[Place, str]]:
+    """Each as its folder and name: the workdir's, those that are given, and those that a run has read."""
+    named = {run.data.params.get("data.corrections", "None") for run in runs} - {"None"}
+    for place in dict.fromkeys(map(Place.at, (str(workdir.corrections), *given, *sorted(named)))):
+        folder, _, name = place.location.rpartition("/")
+        if place in map(Place.at, given) and not Place(folder).has(name):
+            raise TurncueError(f"{place}: no such file")
+        yield Place(folder), name
 
 
 def _mark_steps(places: Sequence[Place], keys: frozenset[str]) -> Iterator[Step]:

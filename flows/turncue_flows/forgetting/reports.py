@@ -3,12 +3,11 @@
 import html
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from turncue_flows import registry
 from turncue_flows.core.threads import on_threads
 from turncue_flows.forgetting.rows import Step, Subjects, counted
 from turncue_flows.storage.places import Place
@@ -49,7 +48,7 @@ def page_steps(place: Place, names: list[str], subjects: Subjects) -> Iterator[S
         yield Step(f"remove excerpts from {counted(len(pages), 'report')} in {place}", partial(write, pages))
 
 
-def artifact_steps(client: "MlflowClient", subjects: Subjects) -> Iterator[Step]:
+def artifact_steps(client: "MlflowClient", runs: Sequence[Any], subjects: Subjects) -> Iterator[Step]:
     def cleaned(run_id: str) -> list[tuple[str, str, str]]:
         pages = []
         for path in _artifacts(client, run_id):
@@ -59,21 +58,9 @@ def artifact_steps(client: "MlflowClient", subjects: Subjects) -> Iterator[Step]
                 pages.append((run_id, new, path))
         return pages
 
-    if pages := [page for own in on_threads(cleaned, _runs(client)) for page in own]:
+    if pages := [page for own in on_threads(cleaned, [run.info.run_id for run in runs]) for page in own]:
         what = f"remove excerpts from {counted(len(pages), 'report')} in MLflow"
         yield Step(what, lambda: [client.log_text(*page) for page in pages])
-
-
-def _runs(client: "MlflowClient") -> Iterator[str]:
-    """Those that were deleted too, since MLflow keeps their artifacts."""
-    from mlflow.entities import ViewType
-
-    experiment, token = client.get_experiment_by_name(registry.MODEL_NAME), None
-    while experiment:
-        runs = client.search_runs([experiment.experiment_id], run_view_type=ViewType.ALL, page_token=token)
-        yield from (run.info.run_id for run in runs)
-        if not (token := runs.token):
-            return
 
 
 def _artifacts(client: "MlflowClient", run_id: str, folder: str | None = None) -> Iterator[str]:

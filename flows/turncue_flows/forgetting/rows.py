@@ -1,13 +1,16 @@
 """Finds the rows of those who are to be forgotten, reading no audio."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import Any, BinaryIO, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from turncue.corpus.forgotten import COLUMNS, keys_of
+from turncue_flows.core.threads import on_threads
+from turncue_flows.storage.places import Place
 
 
 class Step(NamedTuple):
@@ -47,6 +50,15 @@ class Subjects:
         found = {place: row for place, row in enumerate(table.to_pylist()) if self.own(row)}
         self.rows.update(FoundRow(*map(row.get, FoundRow._fields)) for row in found.values())
         return list(found)
+
+    def holding_them(self, place: Place, names: Sequence[str]) -> list[str]:
+        """Of Parquet files that turncue wrote. One that a crash left half written may hold anyone."""
+
+        def may_hold_them(name: str) -> bool:
+            with place.open(name) as file:
+                return self.places_in(file) != []
+
+        return list(compress(names, on_threads(may_hold_them, names)))
 
 
 def counted(count: int, noun: str) -> str:

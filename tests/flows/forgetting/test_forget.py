@@ -13,7 +13,9 @@ from support.data import read, write
 from support.searching import Search, files_under
 from turncue import TurncueError
 from turncue.audio.pcm import to_int16
+from turncue.core.ids import key_of
 from turncue.corpus.captures import CaptureName, Live, encode_call
+from turncue.corpus.corrections import Correction, CorrectionFile
 from turncue.corpus.schema import Label, read_rows, write_rows
 from turncue.evaluation.reports.report import MODEL, build_report
 from turncue.evaluation.reports.report_page import report_page
@@ -73,6 +75,11 @@ def original(tmp_path_factory, turns, detector):
     for name, data_hash in (("scenes-1", hashes["both"]), ("scenes-2", "another"), ("train-1", hashes["both"])):
         write_json(write(workdir.stages, f"{name}/{MADE_FROM}", ""), data_hash)
     write(workdir.stages, "features-of-0.1.0/train.arrow", "")
+    checked = CorrectionFile(workdir.corrections)
+    for number, row in enumerate(rows):
+        named = row.model_dump(include={"id", "source", "recording", "speaker"}) | {"audio_md5": f"{number:032}"}
+        checked.add(Correction(kind="pause", verdict="end", time=1, **named))
+        checked.keep_in_gate_set(named["audio_md5"], [row])
     # A model that never ends a turn in time makes a mistake on every row.
     never = detector.manifest.thresholds["medium"].model_copy(update={"min_silence_s": 9, "timeout_s": 9})
     traces = list(trace(rows, {MODEL: detector}, None))
@@ -107,7 +114,7 @@ def test_the_plan_is_shown_and_nothing_changes_without_consent(site):
 
 
 def test_a_caller_goes_from_everywhere_and_another_stays(site, original, searches, tmp_path, capsys):
-    places = {"calls", "own", "remote", "work/datasets", "work/inputs", "work/stages"}
+    places = {"calls", "own", "remote", "work/datasets", "work/inputs", "work/stages", "work/corrections-gate-set"}
 
     def holding(caller):
         found = searches[caller].among(files_under(site))
@@ -117,6 +124,9 @@ def test_a_caller_goes_from_everywhere_and_another_stays(site, original, searche
     assert forget(site, "--caller", ANN, "--yes").returncode == 0
     assert (holding(ANN), holding(BOB)) == (set(), places)
     assert {stage.name for stage in (site / "work/stages").iterdir()} == {"scenes-2", "train-1", "evaluate-1"}
+    assert [one.speaker for one in CorrectionFile(site / "work/corrections.jsonl").read()] == [
+        key_of("caller", BOB)
+    ] * 2
     assert not any(ANN.encode() in content for _, content in files_under(site))
     assert json_lines(forget(site, "--caller", ANN, "--json"))[0]["steps"] == []
 
@@ -180,6 +190,6 @@ def test_in_a_manifest_a_caller_is_a_speaker_and_their_files_are_named(tmp_path,
 def test_it_refuses_during_a_run_and_with_a_place_that_is_not_there(site):
     with FileLock(site / "work/stages/train-1/lock"), pytest.raises(TurncueError, match="a run is working in"):
         forget(site, "--caller", ANN, "--yes")
-    for option in ("--capture", "--storage", "--report"):
+    for option in ("--capture", "--storage", "--report", "--corrections"):
         with pytest.raises(TurncueError, match="mistyped: no such"):
             forget(site, "--caller", ANN, "--yes", option, site / "mistyped")
