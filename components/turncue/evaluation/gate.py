@@ -10,15 +10,7 @@ _ENOUGH_CASES = 50
 
 def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
     """Why a model with these headline figures may not become champion. Empty if it may."""
-    failures = []
-    if (ended := metrics.get("turns_ended", 0)) < gate.min_turns_ended:
-        failures.append(f"it ends {ended:.1%} of turns, and gate.min_turns_ended is {gate.min_turns_ended:.1%}")
-    if (wait_s := metrics.get("mean_wait_s", 0)) > gate.max_mean_wait_s:
-        failures.append(f"its mean wait is {wait_s:.2f} s, and gate.max_mean_wait_s is {gate.max_mean_wait_s:g}")
-    if (noise := metrics.get("noise_accepted", 0)) > gate.max_noise_accepted:
-        failures.append(
-            f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}"
-        )
+    failures = threshold_failures(metrics, gate)
     if metrics["counts"]["holds"] < ENOUGH_HOLDS or not metrics["counts"]["ends"]:
         return failures
     if _CUTOFFS not in metrics:
@@ -28,6 +20,20 @@ def gate_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
         failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and a silence timer {timer:.1%}")
     if cutoffs > (before := metrics.get(BEFORE, {}).get(_CUTOFFS, 1)) + gate.max_regression:
         failures.append(f"at 300 ms it cuts off {cutoffs:.1%} of pauses, and the model it started from {before:.1%}")
+    return failures
+
+
+def threshold_failures(metrics: dict[str, Any], gate: GateConfig) -> list[str]:
+    """The part of the gate that thresholds can change."""
+    failures = []
+    if (ended := metrics.get("turns_ended", 0)) < gate.min_turns_ended:
+        failures.append(f"it ends {ended:.1%} of turns, and gate.min_turns_ended is {gate.min_turns_ended:.1%}")
+    if (wait_s := metrics.get("mean_wait_s", 0)) > gate.max_mean_wait_s:
+        failures.append(f"its mean wait is {wait_s:.2f} s, and gate.max_mean_wait_s is {gate.max_mean_wait_s:g}")
+    if (noise := metrics.get("noise_accepted", 0)) > gate.max_noise_accepted:
+        failures.append(
+            f"it accepts {noise:.1%} of noises, and gate.max_noise_accepted is {gate.max_noise_accepted:.1%}"
+        )
     return failures
 
 

@@ -7,7 +7,18 @@ import sys
 import typer
 
 from turncue.core.errors import ModelFailure, TurncueError
-from turncue_flows.cli import benchmarking, calls, detecting, evaluating, forgetting, operating, tape, training
+from turncue_flows.cli import (
+    benchmarking,
+    calibrating,
+    calls,
+    detecting,
+    evaluating,
+    forgetting,
+    operating,
+    reviewing,
+    tape,
+    training,
+)
 from turncue_flows.core import console
 from turncue_flows.core.privacy import stop_usage_reports
 from turncue_flows.storage.full_disk import full_disk_line, says_disk_is_full
@@ -24,6 +35,8 @@ app.add_typer(detecting.app)
 app.add_typer(evaluating.app)
 app.add_typer(benchmarking.app)
 app.add_typer(training.app)
+app.add_typer(calibrating.app)
+app.add_typer(reviewing.app)
 app.add_typer(operating.app)
 app.add_typer(calls.app)
 app.add_typer(forgetting.app)

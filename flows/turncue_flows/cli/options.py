@@ -23,6 +23,7 @@ SetOption = Annotated[
 CorrectionsOption = Annotated[
     str | None, typer.Option(metavar="FILE", help="Verdicts from turncue review. Default: the workdir's.")
 ]
+DataArgument = Annotated[list[str], typer.Argument(metavar="DATA", help="What `run --data` takes.")]
 UserChannelOption = Annotated[
     int | None, typer.Option(min=0, max=1, help="In a two-channel call, the user's: 0 is left, 1 is right.")
 ]

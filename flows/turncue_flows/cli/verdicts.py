@@ -90,6 +90,29 @@ def run_text(result: dict[str, Any], kind: str, started_from: str | None) -> str
     return "\n".join(lines)
 
 
+def calibration_text(result: dict[str, Any]) -> str:
+    names = {"before": "the model as it was", "silence_timer": "a silence timer with that wait"}
+    counts, target, medium = result["metrics"]["counts"], result["target"], result["thresholds"]["medium"]
+    aim = (
+        f"{target['cutoffs']:.1%} of pauses cut off"
+        if target["cutoffs"]
+        else f"a mean wait of {target['wait_s']:.2f} s"
+    )
+    lines = [
+        f"Fitted {result['calibrated_from']} on {result['splits']['dev']} turns, for at most {aim}.",
+        f"A turn now ends after {medium['min_silence_s']:g} s of silence if p_end is at least {medium['end']:g}, "
+        f"and otherwise after {medium['timeout_s']:g} s.",
+        "",
+        f"On {counts['ends']} turns and {counts['holds']} pauses inside turns, each scored by thresholds that were "
+        "fitted without it. Differences are paired, with 95 % intervals.",
+        _beside_baselines(result, names),
+        "",
+        *_verdict_lines({names[name]: found for name, found in result["against"].items()}),
+        _outcome_line(result),
+    ]
+    return "\n".join(lines)
+
+
 def _verdict_lines(by_rival: Mapping[str, Mapping[str, Any]]) -> list[str]:
     return [f"Verdict: {verdict_in_words(found, rival)}." for rival, found in by_rival.items()]
 

@@ -78,4 +78,6 @@ def _test_split(entry: Version, scratch: Path, workdir: Workdir) -> list[Path]:
     dataset = workdir.datasets / entry.tags["data_hash"]
     if not dataset.is_dir():
         versioning.restore(entry.tags, dataset := scratch / "dataset")
-    return sorted(dataset.glob("test-*.parquet"))
+    if not (shards := sorted(dataset.glob("test-*.parquet"))):
+        raise TurncueError(f"version {entry.version} was calibrated on all its turns, so give a test set with --data")
+    return shards

@@ -22,7 +22,7 @@ _PATIENCE_S = 2.0  # a caller who speaks again later than this may only be tired
 _BARGE_IN_S = 2.0  # of talk over the agent, which no backchannel lasts
 _ONE_BREATH_S = 0.5
 BEFORE_TURN_S, AFTER_TURN_S = 0.3, 0.8  # of the call, in a turn's clip
-UNDECIDED = "nothing but its length"
+UNDECIDED = "a brief overlap, which no rule can label"
 
 # From a pause's start and end, and the agent's first reply in it, to the label of the turn that it ends, if any.
 _PauseRule = Callable[[float, float, Span | None], Label | None]

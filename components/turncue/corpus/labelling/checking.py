@@ -120,6 +120,12 @@ class Corrections:
     def decides(self, row: Row) -> bool:
         return bool(self.verdicts(row))
 
+    def undecided(self, row: Row) -> list[Question]:
+        """Nothing more is asked about speech that was found to be no part of a turn."""
+        verdicts = self.verdicts(row)
+        apart = [question.spans for question, verdict in verdicts.items() if verdict == "noise" or verdict in _APART]
+        return [one for one in questions_about(row) if one not in verdicts and one.spans not in apart]
+
     def on_undecided_overlaps(self) -> "Corrections":
         """Those that can bring in a row which reading a call would leave out."""
         return Corrections(one for one in self.all if one.kind == "overlap" and one.was == "unsure")

@@ -19,7 +19,7 @@ from turncue.evaluation.metrics.intervals import (
 )
 from turncue.evaluation.metrics.wording import is_time
 from turncue.evaluation.reports.balance import WEIGHED, judge
-from turncue.evaluation.traces import TRAILING_S, Clip, Trace
+from turncue.evaluation.traces import TRAILING_S, Clip, Ending, Trace
 from turncue.pretrained.smart_turn import SCORE_POINT_S
 
 MODEL, BEFORE, TIMER, SMART_TURN = "turncue", "before", "silence_timer", "smart_turn"
@@ -42,6 +42,21 @@ def build_report(traces: Sequence[Trace], policies: Mapping[str, Policy]) -> Rep
         if name == "all":
             report[name] |= compared(scores, report[name]["counts"])
     return report
+
+
+def report_of_endings(clips: Sequence[Clip], endings: Mapping[str, Sequence[Sequence[Ending]]]) -> Report:
+    """From when each system ended turns in each clip, beside a timer that waits as long as the model does."""
+    weights, scores = resampling_weights(len(clips)), dict[str, Scores]()
+
+    def add(system: str, per_clip: list[dict[str, behaviour.Ratio]]) -> None:
+        figures, cases = behaviour.pooled(per_clip, weights), behaviour.case_counts(per_clip)
+        scores[system] = Scores.of(figures, cases, is_baseline=system != MODEL)
+
+    for system, own in endings.items():
+        add(system, list(map(behaviour.clip_ratios, clips, own)))
+    add(TIMER, [_timer_ratios(clip, scores[MODEL].figures["mean_wait_s"][0]) for clip in clips])
+    systems = {system: estimates(own.figures, own.cases) for system, own in scores.items()}
+    return {"all": {"counts": counts(clips), "systems": systems} | compared(scores, counts(clips))}
 
 
 def compared(scores: Mapping[str, Scores], found: Mapping[str, int]) -> Report:
@@ -144,10 +159,14 @@ def headline(report: Report) -> dict[str, Any]:
     return values.pop(MODEL) | values | {"counts": report["all"]["counts"]}
 
 
+def _timer_ratios(clip: Clip, delay_s: float) -> dict[str, behaviour.Ratio]:
+    return behaviour.clip_ratios(clip, behaviour.timer_endings(clip, delay_s)) if clip.spans else {}
+
+
 def _ratios(trace: Trace, system: str, policies: Mapping[str, Policy]) -> dict[str, behaviour.Ratio]:
     clip = trace.clip
     if system == TIMER:
-        return behaviour.clip_ratios(clip, behaviour.timer_endings(clip, _TIMER_DELAY_S)) if clip.spans else {}
+        return _timer_ratios(clip, _TIMER_DELAY_S)
     endings = trace.baseline_endings or [] if system == SMART_TURN else trace.endings(system, policies[system])
     ratios = behaviour.clip_ratios(clip, endings)
     if clip.label in (Label.COMPLETE, Label.RESPONSE) or clip.label.is_unfinished:

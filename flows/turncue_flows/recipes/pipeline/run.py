@@ -136,9 +136,7 @@ class Run(Generic[OfKind]):
     @cached_property
     def tracker(self) -> Tracker:
         incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "canary"), True)
-        settings = self.recipe.model_dump(
-            mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths", "corrections"}}
-        )
+        settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
         for section, name in (("data", "sources"), ("train", "pause_weights"), ("train", "source_weights")):

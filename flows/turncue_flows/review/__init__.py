@@ -1,0 +1,1 @@
+"""`turncue review`: a local page on which people check the most doubtful labels."""
