@@ -45,3 +45,8 @@ def test_turns_with_no_pauses_still_ask_for_more():
 def test_pauses_are_counted_by_who_cut_them_off():
     traces = [GAINED] * 3 + [LOST, ALIKE, turn([1, 1, 1])]
     assert pause_by_pause(traces, BOTH) == {"both": 2, "only_first": 3, "only_second": 1}
+
+
+def test_agreeing_on_a_few_pauses_is_no_tie_when_every_third_turn_has_one():
+    found = judged([ALIKE, turn([1]), turn([1])] * 23)
+    assert found["tie"] is None and found["more_turns"] > 100

@@ -44,9 +44,11 @@ def with_unseen_cases(figures: Figures, cases: Mapping[str, int], *, is_baseline
     gives Wilson's bound. A baseline gets the opposite outcome, so two systems that agree on n cases may still differ
     by as much, which is Tango's bound. A time from a handful of cases gets the widest interval: 0 to `TRAILING_S`.
     """
-    scores = -_normal_scores() if is_baseline else _normal_scores()
-    added, happened, widened = scores**2, scores > 0, {}
+    widened = {}
     for name, values in figures.items():
+        # A verdict subtracts this figure from the cut-offs, and with the same draws their added cases would cancel.
+        scores = _normal_scores(seed=2 if name == "turns_ended" else 1) * (-1 if is_baseline else 1)
+        added, happened = scores**2, scores > 0
         resamples, count = values[1:], cases[name]
         if not is_time(name):
             resamples = (count * resamples + np.where(happened, added, 0)) / (count + added)
@@ -57,10 +59,10 @@ def with_unseen_cases(figures: Figures, cases: Mapping[str, int], *, is_baseline
 
 
 @cache
-def _normal_scores() -> np.ndarray:
+def _normal_scores(seed: int) -> np.ndarray:
     """Evenly spaced quantiles, so that the bounds do not depend on the luck of a draw."""
     quantiles = np.linspace(0, 1, _RESAMPLES).clip(0.5 / _RESAMPLES, 1 - 0.5 / _RESAMPLES)
-    return np.random.default_rng(1).permutation([NormalDist().inv_cdf(quantile) for quantile in quantiles])
+    return np.random.default_rng(seed).permutation([NormalDist().inv_cdf(quantile) for quantile in quantiles])
 
 
 def estimate(resampled: np.ndarray) -> Estimate:

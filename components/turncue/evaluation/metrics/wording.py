@@ -31,7 +31,7 @@ def what_would_tell(found: Mapping[str, Any]) -> str:
     if found.get("tie") == "alike":
         return "any difference is too small to matter"
     if found.get("tie"):
-        return "one cuts off less and the other answers sooner, so more turns would not tell"
+        return "it depends on the price of waiting, so more turns would not tell"
     if not found.get("more_turns"):
         return ""
     return f"{'at least' if found['verdict'] == 'too_few' else 'about'} {found['more_turns']:,} more turns are needed"
