@@ -28,6 +28,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "After over a quarter of the ends from {{ $labels.model }}, the caller carries on."}
+      - alert: TurncueRolloutHeld
+        expr: max(turncue_rollout_held) == 1
+        for: 24h
+        labels: {severity: warning}
+        annotations: {summary: "A rollout has been held for a day, and no other model can be shipped meanwhile."}
       - alert: TurncueOutOfSync
         expr: (min(turncue_in_sync) or (0 * max(up{job="turncue"} == 1))) == 0
         for: 10m

@@ -29,3 +29,10 @@ tests:
       - expr: count(count by (alertname) (ALERTS{alertstate="firing"}))
         eval_time: 80m
         exp_samples: [{labels: "{}", value: 7}]
+  - name: a rollout may be held for a day
+    interval: 1m
+    input_series:
+      - {series: turncue_rollout_held, values: 1x1500}
+    promql_expr_test:
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 23h, exp_samples: []}
+      - {expr: 'count(ALERTS{alertstate="firing"})', eval_time: 25h, exp_samples: [{labels: "{}", value: 1}]}

@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
@@ -7,24 +9,25 @@ import numpy as np
 
 from support.backends import mlflow_server, s3_server
 from support.bundles import crashing, with_policy
-from support.commands import environment, json_lines, turncue, wait_for
+from support.commands import ROOT, environment, json_lines, turncue, wait_for
 from support.listening import assert_same, hear, of_type
 from support.server import converse, metric, served
-from support.traffic import LiveCall, assert_whole_turns, promotions
+from support.traffic import LiveCall, assert_whole_turns
 from turncue import Detector
 from turncue.audio.pcm import to_int16
+from turncue.canary.config import Margins
 from turncue.corpus.schema import Label, write_rows
 
-# Wide margins let a few hundred calls decide. The simulation keeps the defaults.
+# Wide margins let a hundred calls decide. The simulation keeps the defaults.
 BRIEF = ["step_calls=12", "step_minutes=0", "steps=[0.25, 0.5]"]
-BRIEF += [f"margins.{sign}=[0.25, 0.1]" for sign in ("cutoffs", "wait_s", "timeouts", "rejections", "unanswered")]
+BRIEF += [f"margins.{sign}=[0.25, 0.1]" for sign in Margins.model_fields if sign != "step_s"]
 BRIEF += ["margins.step_s=[10, 1]"]  # the models cost the same, and a busy machine must not say otherwise
 # The offline gate would find too few clips here, and the long ones of its reference set could crash a model too soon.
 BRIEF += ["min_pauses=0", "min_turns=0", "tolerances.cutoffs=1", "tolerances.mean_wait_s=1", "reference=[]"]
 CRASHING = "models:/turncue/3"
 
 
-def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, two_turns, tmp_path, show):
+def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, two_turns, tmp_path, show, capfd):
     """The models differ only at high eagerness, or 20 s into a call, so the offline gate cannot tell them apart."""
     folders = [
         with_policy(tmp_path / "slow", "high", end=0.5, min_silence_s=0.96),
@@ -43,7 +46,7 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
         to_int16(np.concatenate([np.pad(row.samples(), (0, 48000)) for row in pair])) for pair in pairwise(turns[:9])
     ]
     calls.append(np.concatenate(calls[:2]))  # only this one is long enough to crash a model
-    heard, over, outcomes = [], threading.Event(), []
+    heard, over, outcomes, forecasts = [], threading.Event(), [], []
 
     def call_again_and_again(address, first):
         while not over.is_set():
@@ -59,6 +62,7 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
             settings = [part for setting in BRIEF for part in ("--set", setting)]
             done = turncue("deploy", folder, "--data", "test.parquet", "--json", *settings, env=env, cwd=tmp_path)
             assert done.stdout, done.stderr
+            forecasts.append(json.loads(done.stdout).get("forecast"))
             return json.loads(done.stdout)["outcome"]
 
         assert deploy(folders[0]) == "became the first champion"
@@ -83,9 +87,14 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
             for call in throughout:
                 call.assert_whole()
 
-    assert outcomes[0].startswith("rolled back: it is worse on live calls: cutoffs")
+    assert outcomes[0].startswith("rolled back: it is worse in the shadow: cutoffs")
     assert outcomes[1].startswith("rolled back: it failed on")
     assert outcomes[2].startswith("promoted")
+    assert forecasts[-1]["calls_a_day"] > 0
+    logged = capfd.readouterr().err
+    assert "models:/turncue/2 takes no new calls: rolled back: it is worse" in logged
+    assert "models:/turncue/4 takes new calls in place of models:/turncue/1: promoted" in logged
+    assert "Traceback" not in logged
     # Each call got exactly the events of the version that greeted it, unless the champion had to take it over.
     detectors = {f"models:/turncue/{number}": Detector.load(folders[number - 1]) for number in (1, 2, 4)}
     detectors[CRASHING], expected = detectors["models:/turncue/1"], {}
@@ -104,8 +113,12 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
     show(f"{len(heard)} calls and 3 of {throughout[0].seconds:.0f} s were whole, through the loss of MLflow and S3")
 
 
-def test_1_in_simulation(show):
-    worse, equal = promotions(1.5, 1000), promotions(1, 1000)
-    show(f"of 1,000 rollouts on 5,000 calls, {worse} promote 50 % more cut-offs and {equal} an equal model")
-    assert worse <= 10
-    assert equal >= 900
+def test_1_in_simulation(real_data, show):
+    done = subprocess.run([sys.executable, ROOT / "benchmarks/canary.py", real_data], capture_output=True, text=True)
+    print(done.stdout, done.stderr)
+    equal, *worse = json_lines(done)
+    show(f"of 1,000 rollouts at 300 calls a day, {equal['promoted_in_time']} promote an equal model within 2 days")
+    for row in worse:
+        show(f"{row['promoted']} promote {row['challenger']}")
+    assert equal["promoted_in_time"] >= 900
+    assert [row["promoted"] <= 10 for row in worse] == [True, True]

@@ -18,6 +18,7 @@ import soundfile
 
 from support.commands import in_process, json_lines, turncue
 from support.listening import hear, of_type
+from support.rollouts import serve_calls
 from turncue import Detector
 from turncue.corpus.captures import capture_at
 from turncue.corpus.rules import DataConfig
@@ -25,6 +26,8 @@ from turncue.corpus.schema import read_rows
 from turncue.evaluation.scoring import given_rows
 from turncue.tape.data.dataset import read_tapes
 from turncue.tape.runtime.policy import TapeModel
+from turncue_flows.serving.control.follower import Follower
+from turncue_flows.serving.control.plan import Plan
 
 
 def unpacked(root):
@@ -94,11 +97,30 @@ def test_tapes_keep_every_entry(stored, read):
     assert [[t.id, t.source, t.origin, [[e.kind.name, e.text] for e in t.entries]] for t in tapes] == read["tapes"]
 
 
+def assert_kept(then, now):
+    """Keys may have been added since, at any depth."""
+    if not isinstance(then, dict):
+        assert now == then
+        return
+    for key, value in then.items():
+        assert_kept(value, now[key])
+
+
+def test_a_rollout_goes_on_to_its_promotion_under_its_own_rules(tmp_path, monkeypatch):
+    monkeypatch.setenv("TURNCUE_WORKDIR", str(unpacked(tmp_path) / "workdir"))
+    follower, shares = Follower("models:/turncue@champion"), []
+    for calls in (43, 50, 50, 900):
+        shares.append(follower.plan.trial.share)
+        serve_calls(follower, calls)
+    assert (shares, follower.plan) == ([0.05, 0.25, 0.5, 0.5], Plan("models:/turncue/2"))
+    assert "within its margin on 1050 live calls" in follower.changes[-1]
+
+
 def test_a_rollout_keeps_its_evidence_and_can_be_ended(stored, read, monkeypatch):
     monkeypatch.setenv("TURNCUE_WORKDIR", str(stored / "workdir"))
     (status,) = json_lines(turncue("status", "--json"))
     assert status["rollout"]["calls"] == {"champion": 57, "challenger": 57}
-    assert read["status"].items() <= status.items()
+    assert_kept(read["status"], status)
     assert "version 2 is withdrawn" in turncue("rollback").stdout
     assert Detector.load("models:/turncue@champion").manifest == Detector.load(stored / "bundle").manifest
 

@@ -1,4 +1,4 @@
-"""Simulated and real calls, for rollouts."""
+"""Live calls, for rollouts."""
 
 import json
 import re
@@ -12,42 +12,6 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from turncue.audio.pcm import to_int16
-from turncue.canary.config import CanaryConfig
-from turncue.canary.sequential_test import decide
-from turncue.canary.statistics import StepStatistics
-
-
-def simulated_rollout(rng, cutoff_factor, calls=5000, look_every=50):
-    """The decision under default settings, or `wait` if the calls run out. Callers differ widely from each other."""
-    config, steps = CanaryConfig(), [StepStatistics()]
-    for _ in range(calls // look_every):
-        challenged = rng.random(look_every) < config.shares[len(steps) - 1]
-        heard_by_champion = ~challenged | (len(steps) == 1)
-        for tally, count, factor in (
-            (steps[-1].champion, heard_by_champion.sum(), 1),
-            (steps[-1].challenger, challenged.sum(), cutoff_factor),
-        ):
-            turns = 1 + rng.poisson(9, count)
-            signs = {
-                "cutoffs": rng.binomial(turns, np.minimum(1, factor * rng.beta(2, 18, count))) / turns,
-                "wait_s": rng.gamma(9, 0.07, count),
-                "timeouts": rng.binomial(turns, 0.03) / turns,
-                "rejections": rng.binomial(turns, 0.05) / turns,
-                "unanswered": np.zeros(count),
-                "step_s": rng.gamma(4, 0.001, count),
-            }
-            sums = {sign: (count, values.sum(), values @ values) for sign, values in signs.items() if count}
-            tally.add(type(tally)(calls=count, sums=sums))
-        if (action := decide(steps, config).action) == "advance":
-            steps.append(StepStatistics())
-        elif action != "wait":
-            return action
-    return "wait"
-
-
-def promotions(cutoff_factor, rollouts):
-    rng = np.random.default_rng(0)
-    return sum(simulated_rollout(rng, cutoff_factor) == "promote" for _ in range(rollouts))
 
 
 def assert_whole_turns(events):

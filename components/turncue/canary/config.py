@@ -7,6 +7,12 @@ from turncue.core.config import Config
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 REFERENCE_SET = Path(__file__).parent / "reference_set.parquet"
+_SHADOWED_AT_ONCE, _SHADOWED_WHEN_BUSY = 25, 0.2
+
+
+def most_shadowed(open_calls: float) -> float:
+    """Of a replica's. A shadow doubles a call's cost, which only a quiet replica can afford for all of them."""
+    return max(_SHADOWED_AT_ONCE, _SHADOWED_WHEN_BUSY * open_calls)
 
 
 class Margin(NamedTuple):
@@ -14,6 +20,9 @@ class Margin(NamedTuple):
 
     relative: NonNegativeFloat
     absolute: NonNegativeFloat
+
+    def at(self, champion: float) -> float:
+        return self.relative * champion + self.absolute
 
 
 class Margins(Config):
@@ -23,7 +32,9 @@ class Margins(Config):
     wait_s: Margin = Margin(0.1, 0.05)
     timeouts: Margin = Margin(0.25, 0.02)
     rejections: Margin = Margin(0.25, 0.02)
-    unanswered: Margin = Margin(0.25, 0.03)
+    unanswered: Margin = Margin(0.25, 0.02)
+    false_interrupts: Margin = Margin(0.15, 0.005)
+    missed_interrupts: Margin = Margin(0.25, 0.01)
     step_s: Margin = Margin(0.5, 0.005)
 
 
@@ -58,11 +69,11 @@ class CanaryConfig(Config):
     min_pauses: NonNegativeInt = Field(50, description="Inside the test set's turns. Fewer promote nothing.")
     min_turns: NonNegativeInt = Field(50, description="Finished ones, in the test set.")
     reference: list[str] = Field(["bundled"], description="Fixed test data, here or in S3, that no run may train on.")
-    shadow: float = Field(0.2, gt=0, le=1, description="The share of calls that the challenger first hears in silence.")
-    steps: list[Share] = Field([0.05, 0.25, 0.5], min_length=1, max_length=10, description="Then it gets them all.")
-    step_calls: int = Field(50, ge=10, description="Each model must finish this many calls in each step.")
+    shadow: float = Field(1, gt=0, le=1, description="The share of calls that the challenger first hears in silence.")
+    steps: list[Share] = Field([0.25, 0.5], min_length=1, max_length=10, description="Then it gets them all.")
+    step_calls: int = Field(25, ge=10, description="Each model must finish this many calls in each step.")
     step_minutes: NonNegativeFloat = 5
-    max_hours: float = Field(20, gt=0, description="A challenger that is unproven by then is rolled back.")
+    max_hours: float = Field(72, gt=0, description="A challenger that is unproven by then is rolled back.")
     risk: Share = Field(0.05, description="Of promoting a challenger that is worse by a margin.")
     margins: Margins = Margins()
     max_test_rows: PositiveInt = 2000

@@ -14,6 +14,7 @@ from turncue_flows.cli import (
     detecting,
     evaluating,
     forgetting,
+    holding,
     operating,
     reviewing,
     tape,
@@ -38,6 +39,7 @@ app.add_typer(training.app)
 app.add_typer(calibrating.app)
 app.add_typer(reviewing.app)
 app.add_typer(operating.app)
+app.add_typer(holding.app)
 app.add_typer(calls.app)
 app.add_typer(forgetting.app)
 app.add_typer(tape.app)

@@ -1,7 +1,6 @@
 """Commands that serve models and change which one is served."""
 
 import json
-import threading
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -44,6 +43,7 @@ def serve(
     """Serve a model over WebSocket and HTTP until interrupted."""
     require_extra("serve", "turncue serve")
     from turncue_flows.core.overrides import validated, with_overrides
+    from turncue_flows.serving import application
     from turncue_flows.serving.launch import serving
     from turncue_flows.serving.settings import ServerSettings
 
@@ -53,7 +53,7 @@ def serve(
     settings = validated(ServerSettings, with_overrides(chosen, overrides or []))
     with serving(settings, host, port, Workdir.choose(workdir), ingress) as name:
         print(f"Serving {name} at ws://{host}:{port}/v1/stream; try it at http://{host}:{port}/", flush=True)
-        threading.Event().wait()
+        application.relay_changes_of_model(console.say)
 
 
 @app.command(
@@ -87,17 +87,19 @@ def deploy(
     with registry.errors_about("MLflow"):
         entry = deploying.entry_of(model, folder, first)
         shipment = deploying.deploy(entry, test_set, config, folder, now, by_name=not deploying.is_alias(model))
+        forecast = shipment.forecast
         if shipment.spec and wait:
             console.say(f"version {entry.version}: {shipment.outcome}")
             shipment = shipping.watch(Store(registry.connect(folder)), shipment.spec)
-    told = {"version": int(entry.version), "result": shipment.result, "outcome": shipment.outcome}
+    told: dict[str, object] = {"version": int(entry.version), "result": shipment.result, "outcome": shipment.outcome}
+    told |= {"forecast": forecast} if forecast else {}
     print(json.dumps(told) if as_json else f"version {entry.version}: {shipment.outcome}")
     raise typer.Exit(shipment.result not in ("champion", "rolling_out"))
 
 
 @app.command(short_help="Show the champion and the rollout.", epilog="Example: turncue status --json")
 def status(workdir: WorkdirOption = None, as_json: JsonOption = False) -> None:
-    """Show the champion, its servers, and the statistics of the rollout that is under way."""
+    """Show the champion, its servers, and each metric of the rollout that is under way against its margin."""
     from turncue_flows import registry
     from turncue_flows.rollout import shipping
     from turncue_flows.rollout.store import Store

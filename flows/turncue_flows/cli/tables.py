@@ -68,12 +68,32 @@ def status_text(status: dict[str, Any]) -> str:
         _aligned([[f"version {n}", ", ".join(sorted(names[n])), outcome] for n, outcome in status["versions"].items()]),
     ]
     if rollout := status["rollout"]:
-        rows = [["", "champion", "challenger", ""], ["calls", *map(str, rollout["calls"].values()), ""]]
-        rows += [
-            [name, f"{f['champion']:.3f}", f"{f['challenger']:.3f}", f["state"]] for name, f in rollout["signs"].items()
-        ]
-        parts.append(f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}\n{_aligned(rows)}")
+        parts += _rollout_parts(rollout)
     return "\n\n".join(filter(None, parts))
+
+
+def _rollout_parts(rollout: dict[str, Any]) -> list[str]:
+    lines = [f"version {rollout['challenger']} is {rollout['stage']}: {rollout['reason']}"]
+    if rollout["forecast"] and not rollout["held"]:
+        lines.append(rollout["forecast"]["text"])
+    live = "On live calls, {champion} of the champion's and {challenger} of its own".format(**rollout["live_calls"])
+    proof = f"In the shadow, on the same {rollout['shadowed_calls']} calls" if rollout["paired"] else live
+    no_harm_seen = dict.fromkeys(("safe", "unproven"), "no harm seen")
+    return [
+        "\n".join(lines),
+        _findings(f"{proof}. Each interval must end below its margin.", rollout["signs"], {}),
+        _findings(f"{live}. No interval may begin above its margin.", rollout["guards"], no_harm_seen),
+    ]
+
+
+def _findings(title: str, findings: dict[str, dict[str, Any]], states: dict[str, str]) -> str:
+    rows = [["", "champion", "challenger", "worse by", "margin", ""]]
+    for name, found in findings.items():
+        scale, digits, unit = (1000, 1 if name == "step_s" else 0, "ms") if name.endswith("_s") else (100, 1, "%")
+        old, new, margin = (f"{scale * found[key]:.{digits}f} {unit}" for key in ("champion", "challenger", "margin"))
+        low, high = (f"{scale * found[key]:+.{digits}f}" for key in ("low", "high"))
+        rows.append([name, old, new, f"{low} to {high}", margin, states.get(found["state"], found["state"])])
+    return f"{title}\n{_aligned(rows)}" if findings else ""
 
 
 def message_line(message: dict[str, Any]) -> str:

@@ -14,7 +14,7 @@ def reconcile(store: Store) -> Rollout | None:
     """Acts on the statistics, and returns the rollout if it is still under way."""
     if not (rollout := store.rollout()):
         return None
-    spec, (action, reason, _) = rollout.spec, rollout.decision()
+    spec, (action, reason, *_) = rollout.spec, rollout.decision()
     if store.verdict(spec):
         _settle(store, spec)
     elif (champion := store.champion()) != spec.champion:

@@ -1,4 +1,4 @@
-"""What `turncue deploy`, `rollback` and `status` do, and the flow's last stage."""
+"""What `turncue deploy`, `hold`, `resume`, `rollback` and `status` do, and the flow's last stage."""
 
 import json
 import time
@@ -12,6 +12,7 @@ from turncue_flows import registry
 from turncue_flows.core import console
 from turncue_flows.registry import CHALLENGER, CHAMPION, Version
 from turncue_flows.rollout import controller, state
+from turncue_flows.rollout.outlook import outlook
 from turncue_flows.rollout.store import Store
 
 _WATCH_EVERY_S = 2
@@ -26,6 +27,7 @@ class Shipment(NamedTuple):
     result: Literal["champion", "refused", "unproven", "busy", "rolling_out"]
     outcome: str
     spec: state.RolloutSpec | None = None
+    forecast: dict[str, Any] | None = None
 
 
 def ship(store: Store, entry: Version, config: CanaryConfig, compare: Compare, by_name: bool) -> Shipment:
@@ -34,7 +36,7 @@ def ship(store: Store, entry: Version, config: CanaryConfig, compare: Compare, b
     if champion == number:
         return Shipment("champion", "it is the champion already")
     if rollout := controller.reconcile(store):
-        return _during_rollout(rollout, number)
+        return _during_rollout(store, rollout, number)
     if not by_name and (refusal := refusal_if_withdrawn(store, entry)):
         return refusal
     store.set_alias(CHALLENGER, number)
@@ -53,7 +55,7 @@ def ship(store: Store, entry: Version, config: CanaryConfig, compare: Compare, b
     if store.begin(spec := state.RolloutSpec(champion=champion, challenger=number, config=config)):
         outcome = f"it is no worse than version {champion} offline, and its canary has begun"
         store.tag(number, outcome=outcome)
-        return Shipment("rolling_out", outcome, spec)
+        return Shipment("rolling_out", outcome, spec, _tell_forecast(store))
     return Shipment("busy", "another rollout has just begun, so deploy it again after that")
 
 
@@ -106,10 +108,18 @@ def ship_without_canary(store: Store, entry: Version, at_once: bool) -> Shipment
     return shipment
 
 
-def _during_rollout(rollout: state.Rollout, number: str) -> Shipment:
+def _tell_forecast(store: Store) -> dict[str, Any] | None:
+    if not ((rollout := store.rollout()) and (forecast := outlook(rollout, store.traffic()))):
+        return None
+    console.say(f"{'canary':<9} {forecast['text']}")
+    return forecast
+
+
+def _during_rollout(store: Store, rollout: state.Rollout, number: str) -> Shipment:
     if rollout.spec.challenger == number:
-        return Shipment("rolling_out", "its canary is under way", rollout.spec)
-    return Shipment("busy", f"version {rollout.spec.challenger} is being rolled out; wait, or run turncue rollback")
+        return Shipment("rolling_out", "its canary is under way", rollout.spec, _tell_forecast(store))
+    advice = ", and is held; run turncue resume," if rollout.is_held else "; wait,"
+    return Shipment("busy", f"version {rollout.spec.challenger} is being rolled out{advice} or run turncue rollback")
 
 
 def _refuse(store: Store, number: str, reason: str) -> Shipment:
@@ -133,7 +143,7 @@ def watch(store: Store, spec: state.RolloutSpec) -> Shipment:
                 rollout = controller.reconcile(store)
                 if rollout is None or rollout.spec.id != spec.id:
                     break
-            now = rollout.stage
+            now = rollout.stage + (", held until turncue resume" if rollout.is_held else "")
         except TurncueError as error:
             now = str(error)
         if said != now:
@@ -142,6 +152,17 @@ def watch(store: Store, spec: state.RolloutSpec) -> Shipment:
     verdict = store.verdict(spec) or {"decision": state.ROLLED_BACK, "reason": "the rollout was deleted"}
     result: Literal["champion", "refused"] = "champion" if verdict["decision"] == state.PROMOTED else "refused"
     return Shipment(result, f"{verdict['decision'].replace('_', ' ')}: {verdict['reason']}")
+
+
+def set_held(store: Store, is_held: bool) -> str:
+    """Repeating it changes nothing."""
+    if (rollout := store.rollout()) and rollout.is_held != is_held:
+        store.set_hold(rollout, state.Hold(time.time() if is_held else None, rollout.hold.seconds))
+        rollout = store.rollout()
+    if not rollout or store.verdict(rollout.spec):
+        raise TurncueError(f"no rollout is under way, and version {store.champion() or 'none'} is champion")
+    how = "is held until turncue resume" if rollout.is_held else "goes on"
+    return f"version {rollout.spec.challenger} is {rollout.stage}, and its rollout {how}"
 
 
 def roll_back(store: Store, number: str | None = None) -> str:
@@ -177,11 +198,14 @@ def roll_back(store: Store, number: str | None = None) -> str:
 
 
 def status(store: Store) -> dict[str, Any]:
-    rollout = store.rollout()
+    under_way = None
+    if rollout := store.rollout():
+        forecast = outlook(rollout, store.traffic())
+        under_way = rollout.summary() | {"reason": rollout.decision().reason, "forecast": forecast}
     return {
         "aliases": store.aliases(),
         "serving": store.served_versions(),
-        "rollout": rollout and rollout.summary() | {"reason": rollout.decision().reason},
+        "rollout": under_way,
         "versions": {entry.version: _outcome_of(entry) for entry in store.newest(_VERSIONS_SHOWN)},
     }
 

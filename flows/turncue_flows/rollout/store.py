@@ -1,7 +1,7 @@
-"""All that shipping keeps in MLflow: aliases, versions' tags, the rollout under way, and which servers follow.
+"""All that shipping keeps in MLflow: aliases, versions' tags, the rollout under way, and the servers and their traffic.
 
 The rollout is a registered model of its own, because only one of a name can be created, and MLflow has no other lock.
-Its tags hold the steps reached and each server's statistics. Every write may be repeated.
+Its tags have the steps reached, any hold, and each server's statistics. Every write may be repeated.
 """
 
 import json
@@ -10,18 +10,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from turncue.canary.forecast import Traffic
 from turncue.canary.statistics import StepStatistics
 from turncue.core.errors import TurncueError
 from turncue_flows import registry
 from turncue_flows.registry import CHAMPION, MODEL_NAME, Version
-from turncue_flows.rollout.state import FORMAT_VERSION, PROMOTED, ROLLED_BACK, Rollout, RolloutSpec
+from turncue_flows.rollout.state import FORMAT_VERSION, PROMOTED, ROLLED_BACK, Hold, Rollout, RolloutSpec
+from turncue_flows.rollout.traffic import CallCounts, traffic_of
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_LOCK, _LAST_ROLLBACK, _SERVER = f"{MODEL_NAME}-rollout", "last_rollback", "serving."
+_LOCK, _LAST_ROLLBACK, _SERVER, _TRAFFIC = f"{MODEL_NAME}-rollout", "last_rollback", "serving.", "traffic."
 _SILENT_S = 300
-# Servers do not need these, and those of an earlier release would refuse them.
+# Servers do not need these.
 _OFFLINE_SETTINGS = {"min_pauses", "min_turns", "reference"}
 
 
@@ -94,7 +96,7 @@ class Store:
         for step in range(len(starts)):
             parts = (text for tag, text in tags.items() if tag.startswith(f"evidence.{spec.id}.{step}."))
             statistics.append(StepStatistics.total(map(StepStatistics.model_validate_json, parts)))
-        return Rollout(spec, starts[-1], statistics)
+        return Rollout(spec, starts[-1], statistics, Hold(**json.loads(tags.get(f"hold.{spec.id}", "{}"))))
 
     def report(self, rollout_id: str, step: int, server: str, seen: StepStatistics) -> None:
         """All that one server has seen in one step."""
@@ -102,6 +104,11 @@ class Store:
 
     def advance(self, rollout: Rollout) -> None:
         self._client.set_registered_model_tag(_LOCK, f"step.{rollout.spec.id}.{rollout.step + 1}", str(time.time()))
+
+    def set_hold(self, rollout: Rollout, hold: Hold) -> None:
+        """Does nothing if the rollout has ended meanwhile."""
+        tag, write = f"hold.{rollout.spec.id}", self._client.set_registered_model_tag
+        registry.ignoring("RESOURCE_DOES_NOT_EXIST", lambda: write(_LOCK, tag, json.dumps(hold._asdict())))
 
     def record_verdict(self, rollout: Rollout, decision: str, reason: str) -> None:
         verdict = {"decision": decision, "reason": reason, "time": round(time.time())} | rollout.summary()
@@ -129,6 +136,19 @@ class Store:
     def served_versions(self) -> list[str]:
         """One for each server."""
         return sorted(number for number, age_s in self._heartbeats().values() if age_s <= _SILENT_S)
+
+    def report_traffic(self, server: str, counts: CallCounts) -> None:
+        self._client.set_registered_model_tag(self.name, _TRAFFIC + server, counts.model_dump_json())
+        for tag, other in self._call_counts().items():
+            if not other.of_last_day():
+                self._client.delete_registered_model_tag(self.name, tag)
+
+    def traffic(self) -> Traffic | None:
+        return traffic_of(list(self._call_counts().values()))
+
+    def _call_counts(self) -> dict[str, CallCounts]:
+        tags = self._tags(self.name).items()
+        return {tag: CallCounts.model_validate_json(text) for tag, text in tags if tag.startswith(_TRAFFIC)}
 
     def _heartbeats(self) -> dict[str, tuple[str, float]]:
         beats = {tag: value.split() for tag, value in self._tags(self.name).items() if tag.startswith(_SERVER)}

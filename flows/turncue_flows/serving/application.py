@@ -4,6 +4,8 @@ import asyncio
 import gc
 import logging
 import os
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from turncue.core.device import DEVICES
@@ -21,7 +23,7 @@ NAME = "turncue"
 _PASSED_ON = (workdir.VARIABLE, follower.NAME_VARIABLE, "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI")
 _COORDINATOR = "coordinator"
 _END_CALLS_WITHIN_S, _ANSWER_WITHIN_S = 120, 10
-_BEFORE_THE_KILL_S = 15
+_BEFORE_THE_KILL_S, _RELAY_EVERY_S = 15, 2
 # A full garbage collection holds up every call for 0.1 s or more, and finds next to nothing. Python's default is 10.
 _FULL_COLLECTION_EVERY = 1000
 _QUIET = {"enable_access_log": False}
@@ -64,6 +66,26 @@ def build(args: dict[str, Any]) -> Any:
         logging_config=_QUIET,
     )
     return detector.bind(settings, coordinator.bind(settings, environment))
+
+
+def relay_changes_of_model(say: Callable[[str], None]) -> None:
+    """Until interrupted. The coordinator's own log is in Ray's folder, where a person at a terminal would not look."""
+    from ray import serve
+
+    async def relay() -> None:
+        # Ray keeps this handle apart from that of `end_calls`, which runs on another event loop.
+        coordinator: Any = serve.get_deployment_handle(_COORDINATOR, NAME)
+        said: list[str] = []
+        while True:
+            with suppress(Exception):  # Ray restarts a lost coordinator
+                lines = await asyncio.wait_for(coordinator.changes.remote(), _ANSWER_WITHIN_S)
+                for line in lines:
+                    if line not in said:
+                        say(line)
+                said = lines
+            await asyncio.sleep(_RELAY_EVERY_S)
+
+    asyncio.run(relay())
 
 
 def end_calls() -> None:

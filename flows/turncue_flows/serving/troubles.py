@@ -13,7 +13,7 @@ def troubles_of(events: Sequence[Event], has_failed: bool) -> list[Trouble]:
     decided = [end for end in ends if end.reason != "closed"]
     interrupted = {event.turn for event in events if event.type == "interrupt"}
     found: dict[Trouble, bool] = {
-        "cutoff": any(map(proxy_metrics.hear, events)),
+        "cutoff": any("cutoffs" in proxy_metrics.hear(event) for event in events),
         "timeout": any(end.reason != "complete" for end in decided),
         "rejected": any(event.type == "turn_rejected" and event.reason != "closed" for event in events),
         "stopped": any(end.turn in interrupted and end.end - end.start < _BRIEF_S for end in decided),

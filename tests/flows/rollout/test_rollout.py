@@ -9,6 +9,7 @@ import pytest
 
 from support.bundles import with_policy
 from support.commands import turncue
+from support.rollouts import serve_calls
 from turncue import TurncueError
 from turncue.canary.config import CanaryConfig
 from turncue.corpus.rules import DataConfig
@@ -17,12 +18,11 @@ from turncue_flows import registry
 from turncue_flows.rollout import controller, deploying, shipping, state
 from turncue_flows.rollout.store import Store
 from turncue_flows.serving.control.follower import Follower
-from turncue_flows.serving.control.plan import CallReport, Plan
+from turncue_flows.serving.control.plan import Plan
 
 QUICK = CanaryConfig(
     steps=[0.5], step_minutes=0, min_pauses=20, min_turns=20, tolerances={"cutoffs": 0.12}, reference=[]
 )
-FINE = {"cutoffs": 0.1, "wait_s": 0.6, "timeouts": 0, "rejections": 0, "unanswered": 0, "step_s": 0.003}
 
 
 @pytest.fixture(scope="module")
@@ -32,15 +32,6 @@ def deploy(place, sample_rows, tmp_path_factory):
     )
     test_set = DataConfig(paths=[data])
     return lambda number: deploying.deploy(deploying.entry_of(number, place, False), test_set, QUICK, place, False)
-
-
-def serve_calls(follower, count=600, **changed):
-    follower.poll()
-    trial = follower.plan.trial
-    follower.add(
-        [CallReport(trial, "champion", FINE, False), CallReport(trial, "challenger", FINE | changed, False)] * count
-    )
-    follower.poll()
 
 
 @pytest.fixture
@@ -86,16 +77,16 @@ def test_a_rollout_outlives_its_server_and_records_its_evidence(client, store, d
     first = Follower("models:/turncue@champion")
     spec = deploy("2").spec
     assert deploy("3").result == "busy"
-    serve_calls(first, 60)
+    serve_calls(first, 200)
     first.stop()
 
     second = Follower("models:/turncue@champion")
     assert (second.plan.trial.step, second.plan.trial.share) == (1, 0.5)
     assert "version 2 is answering 50 % of calls" in turncue("status", "--workdir", place.root).stdout
-    serve_calls(second)
+    serve_calls(second, 25)
     assert second.plan == Plan("models:/turncue/2")
     verdict = json.loads(client.get_model_version("turncue", "2").tags[f"rollout.{spec.id}.promoted"])
-    assert (verdict["calls"]["challenger"], verdict["signs"]["cutoffs"]["state"]) == (660, "safe")
+    assert (verdict["calls"]["challenger"], verdict["signs"]["cutoffs"]["state"]) == (225, "safe")
     assert shipping.watch(store, spec).result == "champion"
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import httpx
@@ -87,6 +87,47 @@ def test_the_champion_takes_over_the_call_of_a_challenger_that_crashes(detector,
     for got, wanted in zip(of_type(said, "turn_end"), (first, second), strict=True):
         assert (got["turn"], got["start"], got["reason"]) == (wanted["turn"], wanted["start"], wanted["reason"])
         assert got["time"] == pytest.approx(wanted["time"], abs=0.25)
+
+
+def test_a_shadow_is_compared_pause_by_pause_and_is_not_cut_short_by_the_champions_interrupt(two_turns, tmp_path):
+    """The champion stops the agent at once. The shadow does so 0.4 s into the talk, or 1.6 s."""
+    champion = with_policy(tmp_path / "champion", "medium", interrupt=0)
+    audio, found = to_int16(two_turns), {}
+    with Detector.load(champion).stream() as stream:
+        stream.playback = True
+        stopped = round(16000 * next(event.time for event in stream.push(audio) if event.type == "interrupt"))
+    playback = [{"type": "playback", "active": active} for active in (True, False)]
+    messages = [playback[0], audio[:stopped].tobytes(), playback[1], audio[stopped:].tobytes()]
+    with replica(model=str(champion)) as running:
+        alone = converse(running.address, messages)
+        for name, insist_s in (("prompt", 0.4), ("late", 1.6)):
+            shadow = with_policy(tmp_path / name, "medium", interrupt=1, insist_s=insist_s)
+            running.plan(running.champion, Trial(name, 0, name, 1), **{name: shadow})
+            wait_for(lambda: greeter(running) and of_shadow(running, name), 60)  # noqa: B023
+            assert converse(running.address, messages)[1:] == alone[1:]
+            found[name] = wait_for(lambda: [one.pairs for one in of_shadow(running, name) if one.pairs], 30)[0]  # noqa: B023
+    assert [found[name]["missed_interrupts"][1:] for name in found] == [(0, 0), (0, 1)]
+    assert [report.turns for report in running.reports if report.seconds] == [len(of_type(alone, "turn_end"))] * 3
+
+
+def of_shadow(running, rollout):
+    return [one for one in running.reports if one.role == "challenger" and one.trial.rollout == rollout]
+
+
+def test_a_busy_replica_shadows_only_some_of_its_calls():
+    with replica(max_lag_s=60) as running:
+        running.plan(running.champion, Trial("rollout", 0, "shadow", 1), shadow=bundle.resolve(None))
+        wait_for(lambda: greeter(running) and of_shadow(running, "rollout"), 60)
+        running.plan(running.champion, Trial("busy", 0, "shadow", 1))
+        wait_for(lambda: greeter(running) and of_shadow(running, "busy"), 60)
+        with ExitStack() as calls:
+            for _ in range(30):
+                socket = calls.enter_context(connect(f"ws://{running.address}/v1/stream", proxy=None))
+                socket.recv()
+                socket.send(bytes(2560))
+            wait_for(lambda: metric(running.address, "audio_seconds_total", model=running.champion) > 29.5 * 0.08, 30)
+        wait_for(lambda: sum(bool(report.seconds) for report in running.reports) == 30, 30)
+    assert sum(bool(report.proxy_metrics) for report in of_shadow(running, "busy")) == 25
 
 
 def test_a_replica_that_lags_refuses_new_calls_and_keeps_its_own(two_turns):

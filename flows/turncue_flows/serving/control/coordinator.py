@@ -63,6 +63,9 @@ class Coordinator:
         own = self._follower.metrics(replicas_in_sync=all(status.in_sync for status in replicas.values()))
         return {name: status.metrics for name, status in replicas.items()} | {"": own}
 
+    async def changes(self) -> list[str]:
+        return [*self._follower.changes, *(self._tape.changes if self._tape else ())]
+
     async def files(self, model: str) -> list[str]:
         return [bundle.MANIFEST, *json.loads((self._folder(model) / bundle.MANIFEST).read_bytes())["files"]]
 

@@ -7,9 +7,10 @@ import tempfile
 import threading
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -19,12 +20,15 @@ from turncue.canary.statistics import StepStatistics
 from turncue_flows import registry
 from turncue_flows.rollout import controller, state
 from turncue_flows.rollout.store import Store
+from turncue_flows.rollout.traffic import CallCounts
+from turncue_flows.serving.control import changes
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.storage.workdir import Workdir
 
 log = logging.getLogger("ray.serve")
 NAME_VARIABLE = "TURNCUE_SERVER_NAME"  # under which the server announces itself in the registry
 _ANNOUNCE_EVERY_S, _REFETCH_DAMAGED_S = 20, 60
+_CHANGES_KEPT = 100
 
 
 class _Damaged(TurncueError):
@@ -39,7 +43,9 @@ class Follower:
         self._server = os.environ.get(NAME_VARIABLE, self._reporter)
         self._scratch = tempfile.TemporaryDirectory(prefix="turncue-")
         self._statistics: defaultdict[tuple[str, int], StepStatistics] = defaultdict(StepStatistics)
-        self._lock = threading.Lock()
+        self._lock, self._calls, self._reported_calls = threading.Lock(), CallCounts(), CallCounts()
+        self._rollout: state.Rollout | None = None
+        self.changes: deque[str] = deque(maxlen=_CHANGES_KEPT)
         self._announced, self._healthy, self._damaged = 0.0, True, dict[str, tuple[float, str]]()
         self.folders: dict[str, Path] = {}
         if not ref.startswith("models:"):
@@ -49,6 +55,7 @@ class Follower:
             return
         self._store = Store(registry.connect(Workdir.choose()))
         self.plan = Plan(self._current())
+        log.info("%s takes new calls", self.plan.champion)
         self.poll()
 
     @property
@@ -57,8 +64,13 @@ class Follower:
 
     def add(self, reports: Iterable[CallReport]) -> None:
         with self._lock:
-            for trial, role, proxy_metrics, failed in reports:
-                getattr(self._statistics[trial.rollout, trial.step], role).add_call(proxy_metrics, failed)
+            for report in reports:
+                if report.seconds:
+                    self._calls.add_call(report.turns, report.seconds)
+                if trial := report.trial:
+                    statistics = self._statistics[trial.rollout, trial.step]
+                    getattr(statistics, report.role).add_call(report.proxy_metrics, report.failed)
+                    statistics.add_pairs(report.pairs)
 
     def poll(self) -> None:
         """While the registry is away nobody could stop a challenger, so the champion takes every new call."""
@@ -66,11 +78,13 @@ class Follower:
             return
         try:
             trial = self._trial() if self._has_canaries else None
-            self.plan, self._healthy = Plan(self._current(), trial), True
+            self._change_to(Plan(self._current(), trial), self._outcome_of)
+            self._healthy = True
         except Exception as error:
             if self._healthy:
                 log.warning("serving goes on with %s: %s", self.plan.champion, error)
-            self.plan, self._healthy = Plan(self.plan.champion), False
+            self._change_to(Plan(self.plan.champion), lambda _: "the server cannot follow the registry")
+            self._healthy = False
         for name in self.folders.keys() - set(self.plan.models) if self._healthy else ():
             shutil.rmtree(self.folders.pop(name).parent)
 
@@ -89,7 +103,23 @@ class Follower:
         return [
             shares,
             GaugeMetricFamily("turncue_in_sync", "Whether all replicas serve what the registry says.", in_sync),
+            *_rollout_metrics(self._rollout if plan.trial else None),
         ]
+
+    def _change_to(self, plan: Plan, why: Callable[[str], str]) -> None:
+        old, self.plan = self.plan, plan
+        for line in changes.describe(old, plan, why):
+            log.info(line)
+            self.changes.append(f"{datetime.now().astimezone().isoformat(timespec='seconds')} {line}")
+
+    def _outcome_of(self, uri: str) -> str:
+        """A change is logged even if the registry cannot say why."""
+        with suppress(Exception):
+            entry = self._store.version(uri)
+            if self._has_canaries and (withdrawn := self._store.just_withdrawn(entry.version)):
+                entry = self._store.version(withdrawn)
+            return entry.tags["outcome"]
+        return "the alias was moved"
 
     def _current(self) -> str:
         return self._fetch(self._store.version(self._ref).uri)
@@ -97,6 +127,7 @@ class Follower:
     def _trial(self) -> Trial | None:
         if time.time() - self._announced > _ANNOUNCE_EVERY_S:
             self._store.announce_server(self._server, self.plan.champion.rsplit("/", 1)[1])
+            self._report_traffic()
             self._announced = time.time()
         rollout = self._store.rollout()
         with self._lock:
@@ -112,7 +143,15 @@ class Follower:
         except _Damaged as error:
             controller.conclude(self._store, rollout, state.ROLLED_BACK, str(error))
             return None
+        self._rollout = rollout
         return Trial(rollout.spec.id, rollout.step, challenger, rollout.share)
+
+    def _report_traffic(self) -> None:
+        with self._lock:
+            calls = self._calls.model_copy(deep=True)
+        if calls.hours != self._reported_calls.hours:
+            self._store.report_traffic(self._reporter, calls)
+            self._reported_calls = calls
 
     def _fetch(self, uri: str) -> str:
         found_at, damage = self._damaged.get(uri, (0, ""))
@@ -128,3 +167,13 @@ class Follower:
                     raise _Damaged(damage) from None
                 self.folders[uri] = folder.rename(Path(tempfile.mkdtemp(dir=self._scratch.name), "bundle"))
         return uri
+
+
+def _rollout_metrics(rollout: state.Rollout | None) -> list[Metric]:
+    about = "The end of a proxy metric's interval, as a share of its margin. Under 1 it is proven."
+    bounds = GaugeMetricFamily("turncue_rollout_margin_ratio", about, labels=["metric"])
+    for name, finding in rollout.decision().findings.items() if rollout else ():
+        if finding.margin:
+            bounds.add_metric([name], finding.high / finding.margin)
+    is_held = bool(rollout and rollout.is_held)
+    return [bounds, GaugeMetricFamily("turncue_rollout_held", "Whether a rollout waits for turncue resume.", is_held)]

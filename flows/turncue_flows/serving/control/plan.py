@@ -1,10 +1,11 @@
 """What the coordinator and the replicas tell each other."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from prometheus_client import Metric
 
-from turncue.canary.statistics import Role
+from turncue.canary.statistics import Pair, Role
 
 
 class Trial(NamedTuple):
@@ -33,7 +34,12 @@ class ReplicaStatus(NamedTuple):
 
 
 class CallReport(NamedTuple):
-    trial: Trial
+    """Of one model on one call."""
+
+    trial: Trial | None
     role: Role
     proxy_metrics: dict[str, float]
     failed: bool
+    pairs: Mapping[str, Pair] = {}  # from a shadow
+    turns: int = 0  # this and the next are from the model that answered
+    seconds: float = 0

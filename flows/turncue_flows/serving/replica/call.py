@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from turncue import Event, Frame, Stream, TurncueError
 from turncue.canary.proxy_metrics import ProxyMetrics
+from turncue.canary.shadow import Shadow
 from turncue.canary.statistics import Role
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.replica import protocol
@@ -58,6 +59,7 @@ class Call(Session):
         self.runs = [ModelRun(self, model, role, model.detector.stream(**settings)) for model, role in routing.models]
         self.trial, self.answering = routing.trial, self.runs[0]
         self.id = options.call_id or protocol.MADE_UP_ID + uuid.uuid4().hex
+        self.shadow = Shadow() if len(self.runs) > 1 else None
         self.recorder: Recorder | None = None
         self._standby = Standby(routing.standby, options) if routing.standby else None
         self._inbox: deque[bytes | str] = deque()
@@ -100,6 +102,8 @@ class Call(Session):
             except (TurncueError, ValidationError) as error:
                 self._metrics.client_errors.labels(self.answering.model.name).inc()
                 self.say(protocol.error_message(error))
+        if self.shadow:
+            self.runs[1].stream.playback = self.shadow.playback(stream.playback)
         if self.is_ending and not self._ended:
             self._ended = True
             for run in self.runs:
@@ -116,10 +120,13 @@ class Call(Session):
             self.recorder.said(outputs, steps)
         for output in outputs:
             if isinstance(output, Event):
-                was_cut_off = run.proxy_metrics.hear(output)
+                mistakes = run.proxy_metrics.hear(output)
+                if self.shadow:
+                    self.shadow.hear(run.role, output)
                 if answers:
                     self._metrics.count_event(model, output)
-                    self._metrics.cutoffs.labels(model).inc(was_cut_off)
+                    for mistake in mistakes:
+                        self._metrics.mistakes[mistake].labels(model).inc()
             if answers:
                 self.say(output.to_dict())
 
@@ -162,8 +169,7 @@ class Call(Session):
             case protocol.Playback():
                 if self.recorder and command.active != self.answering.stream.playback:
                     self.recorder.commanded(playback=command.active)
-                for run in self.runs:
-                    run.stream.playback = command.active
+                self.answering.stream.playback = command.active
             case protocol.Update():
                 for run in self.runs:
                     run.stream.update(**command.changes())

@@ -10,6 +10,11 @@ from turncue_flows.serving.replica.admission import Admission
 
 _STEP_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 _WAIT_BUCKETS_S = (0.2, 0.4, 0.6, 0.8, 1.2, 2, 3)
+_MISTAKES = {
+    "cutoffs": "Turns after whose end the user carried on at once.",
+    "false_interrupts": "Brief sounds that stopped the agent.",
+    "missed_interrupts": "Longer talk over the agent that stopped it late or not at all.",
+}
 
 
 class Metrics:
@@ -30,7 +35,7 @@ class Metrics:
         gauge("load", "By streams or by lag, whichever is higher. At 1 it refuses streams.", lambda: admission.load)
         self.open_streams = Gauge("turncue_open_streams", "Streams open now.", ["model"], registry=registry)
         self.audio = counter("audio_seconds", "Live audio heard.", "model")
-        self.cutoffs = counter("cutoffs", "Turns after whose end the user carried on at once.", "model")
+        self.mistakes = {name: counter(name, meaning, "model") for name, meaning in _MISTAKES.items()}
         self.client_errors = counter("client_errors", "Mistakes by clients.", "model")
         self.model_failures = counter("model_failures", "Streams that a model failed on.", "model")
         self.refusals = counter("refusals", "Requests refused.", "reason")
@@ -43,7 +48,8 @@ class Metrics:
 
     def add_model(self, model: str) -> None:
         """A series that begins above zero would hide its first increase."""
-        for metric in (self.open_streams, self.audio, self.cutoffs, self.client_errors, self.model_failures, self.step):
+        by_model = (self.open_streams, self.audio, self.client_errors, self.model_failures, self.step)
+        for metric in (*by_model, *self.mistakes.values()):
             metric.labels(model)
 
     def count_event(self, model: str, event: Event) -> None:

@@ -106,19 +106,19 @@ class Models:
         if self._missing() and (self._loading is None or self._loading.done()):
             self._loading = asyncio.create_task(self._load_missing())
 
-    def route(self) -> Routing:
+    def route(self, may_shadow: bool) -> Routing:
         trial, champion = self._plan.trial, self.champion
         is_current = self.in_sync and time.monotonic() - self._planned_at < _PLAN_LASTS_S
         if not trial or not is_current or trial.rollout in self._failed_rollouts:
             return Routing(None, [(champion, "champion")])
         models: list[tuple[Model, Role]] = [(champion, "champion"), (self._loaded[trial.challenger], "challenger")]
-        if random.random() >= trial.share:
+        if random.random() >= trial.share or not (trial.step or may_shadow):
             return Routing(trial, models[:1])
         return Routing(trial, models[1:], standby=champion) if trial.step else Routing(trial, models)
 
     def report(self, report: CallReport) -> None:
         self._reports.append(report)
-        if report.failed and report.role == "challenger":
+        if report.trial and report.failed and report.role == "challenger":
             self._failed_rollouts.add(report.trial.rollout)
 
     def take_reports(self) -> list[CallReport]:

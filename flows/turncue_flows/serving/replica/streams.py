@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from fastapi import WebSocket
 
+from turncue.canary.config import most_shadowed
 from turncue.corpus.captures import Live
 from turncue_flows.serving.capture import Recorder
 from turncue_flows.serving.control.plan import CallReport
@@ -31,10 +32,12 @@ class Streams:
         self._admission, self._batcher = admission, Batcher(metrics, admission, self._failed)
         self._storing = ThreadPoolExecutor(1, thread_name_prefix="capture")
         self._unstored: set[Recorder] = set()
+        self._shadowed = 0
 
     async def serve(self, socket: WebSocket) -> None:
         await self._sockets.admit(socket, self._admission.wait_for_room)
-        options, routing = protocol.StreamOptions.model_validate(dict(socket.query_params)), self._models.route()
+        options = protocol.StreamOptions.model_validate(dict(socket.query_params))
+        routing = self._models.route(may_shadow=self._shadowed < most_shadowed(self._admission.open_streams))
         call = Call(routing, options, self._settings.idle_s, self._metrics, wake=self._batcher.wake, on_end=self._ended)
         # Drawn from the call's id, so that all of its connections are kept or none.
         if (capture := self._settings.capture) and options.capture and random.Random(call.id).random() < capture.share:
@@ -43,6 +46,7 @@ class Streams:
             except OSError:
                 self._metrics.capture_failures.inc()
         self._admission.opened()
+        self._shadowed += call.shadow is not None
         with self._sockets.holding(call):
             await call.run(socket)
 
@@ -72,14 +76,25 @@ class Streams:
 
     def _ended(self, call: Call) -> None:
         self._admission.closed()
-        for run in call.runs:
-            if call.trial and not run.failed:
-                self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), failed=False))
+        self._shadowed -= call.shadow is not None
+        self._report(call)
         if call.recorder and len(self._unstored) >= _MAX_UNSTORED_CALLS:
             self._metrics.capture_failures.inc()
         elif call.recorder:
             self._unstored.add(call.recorder)
             self._storing.submit(self._store, call.recorder)
+
+    def _report(self, call: Call) -> None:
+        if any(run.failed for run in call.runs):
+            return  # that was told at once
+        answering, *shadows = call.runs
+        own = answering.proxy_metrics
+        report = CallReport(call.trial, answering.role, own.values(), failed=False)
+        self._models.report(report._replace(turns=own.turns, seconds=answering.stream.seconds))
+        for run in shadows:
+            assert call.shadow
+            pairs = call.shadow.pairs(own, run.proxy_metrics)
+            self._models.report(CallReport(call.trial, run.role, run.proxy_metrics.values(), False, pairs))
 
     def _store(self, recorder: Recorder) -> None:
         try:
