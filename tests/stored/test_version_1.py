@@ -24,8 +24,10 @@ from turncue.corpus.captures import capture_at
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.scoring import given_rows
+from turncue.streaming.recordings import detect_file
 from turncue.tape.data.dataset import read_tapes
 from turncue.tape.runtime.policy import TapeModel
+from turncue.tape.runtime.talking import talk
 from turncue_flows.serving.control.follower import Follower
 from turncue_flows.serving.control.plan import Plan
 
@@ -123,6 +125,42 @@ def test_a_rollout_keeps_its_evidence_and_can_be_ended(stored, read, monkeypatch
     assert_kept(read["status"], status)
     assert "version 2 is withdrawn" in turncue("rollback").stdout
     assert Detector.load("models:/turncue@champion").manifest == Detector.load(stored / "bundle").manifest
+
+
+@pytest.mark.slow
+def test_a_version_from_before_the_flavour_is_deployed_beside_newer_ones(stored, tmp_path, monkeypatch):
+    import mlflow
+
+    from turncue_flows.registry import flavour
+
+    monkeypatch.setenv("TURNCUE_WORKDIR", str(stored / "workdir"))
+    turncue("rollback")
+    assert turncue("deploy", "bundled", "--now").stdout.startswith("version 3: became champion")
+    assert turncue("deploy", "1", "--now").stdout.startswith("version 1: became champion")
+    flavour.save_model("models:/turncue@champion", tmp_path / "model")
+    loaded = mlflow.pyfunc.load_model(str(tmp_path / "model"))
+    assert loaded.get_raw_model().manifest == Detector.load(stored / "bundle").manifest
+
+
+@pytest.mark.slow
+def test_bundles_of_the_other_kinds_predict_in_mlflow(stored, two_turns, tmp_path):
+    import mlflow
+
+    from turncue_flows.registry import flavour
+
+    soundfile.write(call := tmp_path / "call.wav", two_turns[:40000], 16000)
+
+    def predicted(name):
+        flavour.save_model(stored / name, tmp_path / name)
+        assert "\ntorch==" in (tmp_path / name / "requirements.txt").read_text()
+        return mlflow.pyfunc.load_model(str(tmp_path / name)).predict({"audio": call.read_bytes()})["events"][0]
+
+    with call.open("rb") as file:
+        events = [event.to_dict() for event in detect_file(Detector.load(stored / "hithink-bundle"), file)]
+    assert predicted("hithink-bundle") == events != []
+    tape, messages = TapeModel(stored / "tape-bundle"), []
+    talk(tape, tape.manifest.speech, call, tmp_path / "talk.wav", messages.append, instant=True)
+    assert predicted("tape-bundle") == messages != []
 
 
 def test_a_captured_call_gives_its_turns(stored, read):

@@ -14,6 +14,7 @@ from torch import Tensor, distributed
 from turncue.core.device import Device
 from turncue.training.config import ComputeConfig, Schedule
 from turncue.training.objective import Batch, Objective
+from turncue_flows.compute.reports import Reporter
 
 _TAG = "state"
 
@@ -58,6 +59,7 @@ class DeepSpeedEngine:
         )
         settings = deepspeed_settings(compute, schedule, dtype)
         self._engine = deepspeed.initialize(model=objective, optimizer=optimizer, config=settings)[0]
+        self.reporter = Reporter(self.mean_over_workers)
 
     def losses(self, batch: Batch) -> Tensor:
         self._engine.train(torch.is_grad_enabled())
@@ -88,7 +90,7 @@ class DeepSpeedEngine:
             self._engine.save_checkpoint(
                 folder, _TAG, {"step": step}, save_latest=False, exclude_frozen_parameters=True
             )
-            ray.train.report({"step": step}, checkpoint=ray.train.Checkpoint.from_directory(folder))
+            self.reporter.report(ray.train.Checkpoint.from_directory(folder))
         # Until this returns, a worker that dies loses the checkpoint.
         ray.train.get_all_reported_checkpoints()
 

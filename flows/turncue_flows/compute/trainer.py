@@ -23,6 +23,7 @@ from turncue.training.loop import Loop
 from turncue_flows.compute import cluster
 from turncue_flows.compute.deepspeed_engine import DeepSpeedEngine
 from turncue_flows.compute.rendezvous import torch_config
+from turncue_flows.compute.reports import Point, Relay
 from turncue_flows.core.privacy import stop_usage_reports
 from turncue_flows.storage import s3
 from turncue_flows.storage.mirror import Mirror
@@ -77,13 +78,15 @@ def _train(job: Job, is_first: bool) -> Summary:
     loop, best = Loop(job.schedule, train, dev, job.seed), _Best(job, engine)
     with _continued(job.folder / CURVE) if is_first else Path(os.devnull).open("w") as curve:
 
-        def note(point: dict[str, float]) -> None:
+        def note(point: Point) -> None:
+            engine.reporter.note(point)
             print(json.dumps(point), file=curve)
             if is_first and not point["step"] % job.schedule.checkpoint_steps:
                 with suppress(TurncueError):
                     job.mirror.push(job.folder / CURVE)
 
         steps = loop.run(engine, note, best.stops if job.schedule.patience else None)
+    engine.reporter.report()
     scores = loop.validate(engine, dev)
     for name, control in objective.controls(dev).items():
         scores |= {f"{key}_{name}": value for key, value in loop.validate(engine, control).items()}
@@ -129,7 +132,7 @@ class _Best:
         return bool(self.step) and step - self.step >= job.schedule.patience * job.schedule.checkpoint_steps
 
 
-def ray_trainer(job: Job) -> TorchTrainer:
+def ray_trainer(job: Job, relay: Relay) -> TorchTrainer:
     device = job.device
     return TorchTrainer(
         _work,
@@ -145,6 +148,7 @@ def ray_trainer(job: Job) -> TorchTrainer:
             name=CHECKPOINTS,
             **_storage(job.folder, job.mirror),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
+            callbacks=[relay],
         ),
     )
 

@@ -122,6 +122,7 @@ def _registered(
     identity = fingerprint(bundle.digest(folder / bundle.MANIFEST))
     settings = {"target": target._asdict(), "calibrated_from": tags["calibrated_from"], "data_hash": tags["data_hash"]}
     tracker = Tracker(workdir, identity, "calibrate", settings)
+    tracker.log_dataset(tags, {name: len(rows) for name, rows in splits.items()})
     if not (entry := registration.known_version(tracker, "turnfsm", identity)):
         texts = {POINTER: tags["dataset"], REPORT: json.dumps(report, indent=1)}
         entry = registration.create_version(tracker, folder, identity, tags, texts)

@@ -23,11 +23,12 @@ if TYPE_CHECKING:
 MODEL_NAME = "turncue"
 NAMES = {"turnfsm": MODEL_NAME, "hithink": "turncue-hithink", "tape": "turncue-tape"}  # by the kind of model
 CHAMPION, CHALLENGER = "champion", "challenger"
-ENTRY_FORMAT_VERSION = 1
-# By default MLflow spends four minutes on a server that is down.
+ENTRY_FORMAT_VERSION = 2  # its files are an MLflow model, and no longer only a bundle
 _CLIENT_DEFAULTS = {
+    "MLFLOW_UV_AUTO_DETECT": "false",  # or a model would get the lock file of whatever project it was trained in
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    # By default MLflow spends four minutes on a server that is down.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
     "MLFLOW_HTTP_REQUEST_BACKOFF_FACTOR": "1",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "30",

@@ -16,6 +16,12 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(to_jsonable_python(value)).encode()).hexdigest()[:12]
 
 
+def read_curve(folder: Path) -> list[dict[str, float]]:
+    """Each step of a training stage once. Those after a checkpoint were noted again if it was resumed from there."""
+    points = map(json.loads, (folder / CURVE).read_text("utf-8").splitlines())
+    return list({point["step"]: point for point in points}.values())
+
+
 def write_json(path: Path, value: Any) -> None:
     """Whole or not at all."""
     partial = path.with_suffix(".partial")

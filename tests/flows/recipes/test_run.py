@@ -1,20 +1,24 @@
 import json
+import pkgutil
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import BIN, contents, environment, turncue
+from support.commands import BIN, ROOT, contents, environment, turncue
 from turncue import Detector
 from turncue.bundle import read_manifest
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import write_rows
 from turncue_flows import registry
+from turncue_flows.recipes.pipeline.stages.shipping import scored_on
 from turncue_flows.recipes.recipe import load_recipe
 from turncue_flows.rollout import shipping
 from turncue_flows.rollout.store import Store
@@ -56,12 +60,48 @@ def test_a_run_ends_in_a_champion_that_names_its_origins(first_run, client, work
     assert entry.tags["data_hash"] == manifest.data_hash == first_run["data_hash"]
     assert (entry.tags["recipe"], entry.tags["code_version"][:5]) == ("tiny", "0.1.0")
     assert json.loads(entry.tags["metrics"]) == first_run["metrics"] == manifest.metrics
-    assert [point.step for point in client.get_metric_history(entry.run_id, "train/loss")] == list(range(1, 61))
-    assert len(client.get_metric_history(entry.run_id, "align/loss")) == 4
     stored = client.download_artifacts(entry.run_id, f"{entry.tags['identity']}/recipe.yaml")
     assert load_recipe(stored).train.max_steps == 60
     monkeypatch.setenv("TURNCUE_WORKDIR", str(workdir))
     assert Detector.load("models:/turncue/1").manifest == manifest
+
+
+def test_curves_reach_mlflow_while_training_goes_on(first_run, client):
+    entry = client.get_model_version("turncue", "1")
+    losses = client.get_metric_history(entry.run_id, "turnfsm/train/loss")
+    assert sorted(point.step for point in losses) == list(range(1, 61))
+    assert len(client.get_metric_history(entry.run_id, "turnfsm/align/loss")) == 4
+    dev_losses = client.get_metric_history(entry.run_id, "turnfsm/train/dev_loss")
+    assert sorted(point.step for point in dev_losses) == [15, 30, 45]
+    stages = Path(first_run["bundle"]).parents[1]
+    ended = min(file.stat().st_mtime for file in stages.glob("train-*/stage.json"))
+    assert max(point.timestamp for point in losses) < 1000 * ended
+
+
+def test_a_run_names_its_dataset_and_its_model_in_mlflow(first_run, client, workdir, tmp_path):
+    entry = client.get_model_version("turncue", "1")
+    found = client.search_runs(
+        [client.get_run(entry.run_id).info.experiment_id], f"dataset.digest = '{first_run['data_hash']}'"
+    )
+    (run,) = (run for run in found if run.info.run_id == entry.run_id)
+    inputs = {given.tags[0].value: given.dataset for given in run.inputs.dataset_inputs}
+    assert inputs.keys() == {"training", "validation", "testing"}
+    assert json.loads(inputs["testing"].profile)["num_rows"] == first_run["metrics"]["counts"]["clips"]
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]["mlflow.dataset_source"]
+    restored = pkgutil.resolve_name(declared["turncue"]).from_json(inputs["training"].source).load(tmp_path / "data")
+    assert contents(Path(restored)) == contents(workdir / "datasets" / first_run["data_hash"])
+    model = client.get_logged_model(client.get_run(entry.run_id).outputs.model_outputs[0].model_id)
+    (wait,) = (one for one in model.metrics if one.key == f"turnfsm/{entry.tags['test_set']}/turns_ended")
+    assert (wait.value, wait.dataset_digest) == (first_run["metrics"]["turns_ended"], first_run["data_hash"])
+
+
+def test_scores_share_a_name_only_if_they_are_of_the_same_test_rows(tiny_recipe):
+    def name(*overrides, digest="a", train=100):
+        dataset = SimpleNamespace(summary={"test_digest": digest, "splits": {"train": train, "test": 10}})
+        return scored_on(SimpleNamespace(recipe=load_recipe(str(tiny_recipe), overrides), results={"version": dataset}))
+
+    assert name() == name("train.epochs=3", "evaluate.max_test_rows=11", train=200)
+    assert len({name(), name(digest="b"), name("evaluate.max_test_rows=9")}) == 3
 
 
 def test_each_stage_saves_only_what_it_trains(run_tiny, first_run):

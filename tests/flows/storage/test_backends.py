@@ -49,7 +49,7 @@ def test_a_run_keeps_everything_in_s3_and_its_dataset_comes_back(store, first_ru
         run = json_lines(turncue("run", "tune.yaml", "--json", env=env, cwd=tmp_path))[-1]
         assert run["aliases"] == ["challenger", "champion"]
         assert not (tmp_path / ".turncue/mlflow.db").exists()
-        assert any(name.endswith("bundle/model.json") for name in s3.listing("s3://turncue/mlflow"))
+        assert any(name.endswith("artifacts/model.json") for name in s3.listing("s3://turncue/mlflow"))
         assert any(name.endswith("trained.safetensors") for name in s3.listing("s3://turncue/store/work"))
 
         assert turncue("restore", "champion", "dataset", env=env, cwd=clean).returncode == 0

@@ -10,13 +10,13 @@ from typing import Any
 from turncue.core.device import Device
 from turncue.core.errors import TurncueError
 from turncue_flows import registry
-from turncue_flows.compute import cluster
+from turncue_flows.compute import cluster, reports
 from turncue_flows.compute.trainer import CHECKPOINTS, OUTCOME, Job, ray_trainer
 from turncue_flows.core import console
 from turncue_flows.recipes.pipeline.stage import Context
-from turncue_flows.registry.tracking import Curve
+from turncue_flows.registry.tracking import curve_name
 from turncue_flows.storage.full_disk import says_disk_is_full
-from turncue_flows.storage.records import CURVE, Summary
+from turncue_flows.storage.records import Summary
 
 
 def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path], device: Device) -> Summary:
@@ -35,8 +35,9 @@ def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path], 
     )
     # Ray Train's own retries would also repeat the errors that a restart cannot mend.
     for restarts_left in reversed(range(compute.max_failures + 1)):
-        # Off the main thread, Ray Train leaves Ctrl-C to us.
-        _follow(context, finished := _in_background(ray_trainer(job).fit))
+        with reports.relay() as relay:
+            # Off the main thread, Ray Train leaves Ctrl-C to us.
+            _follow(context, relay, finished := _in_background(ray_trainer(job, relay).fit))
         if not (error := finished.exception()):
             break
         for cause in getattr(error, "worker_failures", {}).values():
@@ -51,24 +52,24 @@ def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path], 
     return json.loads((context.folder / OUTCOME).read_text("utf-8"))
 
 
-def _follow(context: Context[Any], finished: Future[Any]) -> None:
+def _follow(context: Context[Any], relay: reports.Relay, finished: Future[Any]) -> None:
     """Training goes on while MLflow is away, and its curve is logged later."""
-    run, curve, warned = context.run, Curve(context.name, context.folder), False
+    run, unlogged, warned, is_over = context.run, list[reports.Point](), False, False
     with console.progress(context.name) as advance, cluster.notices_logged():
-        while not finished.done():
-            wait([finished], timeout=2)
+        while not is_over:
+            is_over = bool(wait([finished], timeout=1).done)
+            if points := relay.received():
+                loss = sum(point["loss"] for point in points) / len(points)
+                advance(points[-1]["step"], points[-1]["steps"], f"loss {loss:.3f}")
+            unlogged += points
             try:
                 with registry.errors_about("MLflow"):
-                    run.mirror.pull_longer(context.folder / CURVE)
-                    points = run.tracker.follow(curve)
+                    run.tracker.log_curve(curve_name(run.recipe.kind, context.name), unlogged)
+                unlogged = []
             except TurncueError as error:
                 if not warned:
                     console.say(f"{context.name:<9} goes on unwatched: {error}")
                 warned = True
-                continue
-            if points:
-                loss = sum(point["loss"] for point in points) / len(points)
-                advance(points[-1]["step"], points[-1]["steps"], f"loss {loss:.3f}")
 
 
 def _in_background(work: Callable[[], Any]) -> Future[Any]:

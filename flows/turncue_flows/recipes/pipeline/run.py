@@ -25,9 +25,10 @@ from turncue.turnfsm.manifest import TurnFSMManifest
 from turncue_flows import registry
 from turncue_flows.compute import cluster, shards
 from turncue_flows.core import console
-from turncue_flows.recipes.pipeline.stage import Context, Result
+from turncue_flows.recipes.pipeline.stage import POINTER, Context, Result, fetch
 from turncue_flows.recipes.recipe import OfKind
 from turncue_flows.registry.tracking import Tracker
+from turncue_flows.storage import versioning
 from turncue_flows.storage.corrections import corrections_at
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import fingerprint
@@ -134,6 +135,16 @@ class Run(Generic[OfKind]):
         )
 
     @cached_property
+    def dataset_tags(self) -> dict[str, str]:
+        """All that `versioning.restore` needs."""
+        fetch(self, [f"version/{POINTER}"])
+        return {
+            "data_hash": self.results["version"].key,
+            "dataset": (self.results["version"].folder / POINTER).read_text("utf-8"),
+            "storage": versioning.storage_of(self.workdir.datasets, self.recipe.storage),
+        }
+
+    @cached_property
     def tracker(self) -> Tracker:
         incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "canary"), True)
         settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
@@ -144,6 +155,7 @@ class Run(Generic[OfKind]):
                 settings[section][name] = str(settings[section][name])
         identity = fingerprint([settings, self.start_weights, self.code])
         tracker = Tracker(self.workdir, identity, self.recipe.name, settings)
+        tracker.log_dataset(self.dataset_tags, self.results["version"].summary["splits"])
 
         @self._services.push
         def finish(failure: object, *_: object) -> None:

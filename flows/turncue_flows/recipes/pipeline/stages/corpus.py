@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from turncue.bundle import digest
 from turncue.core.device import DEVICES, Device
 from turncue.core.errors import TurncueError
 from turncue.corpus import splits
@@ -36,7 +37,7 @@ from turncue_flows.recipes.pipeline.stage import DATASET, POINTER, Context, Stag
 from turncue_flows.recipes.recipe import AudioRecipe
 from turncue_flows.storage import versioning
 from turncue_flows.storage.mirror import Mirror
-from turncue_flows.storage.records import Summary
+from turncue_flows.storage.records import Summary, fingerprint
 from turncue_flows.storage.workdir import Workdir
 
 TEST_ROWS = f"{DATASET}/test-*.parquet"
@@ -217,11 +218,12 @@ def version_dataset(
             counts[split] += count
             part = table.filter([name == split for name in chosen])
             pq.write_table(part, dataset / f"{split}-{index:05d}.parquet", use_dictionary=False)
+    test_digest = fingerprint(sorted(map(digest, dataset.glob("test-*"))))
     pointer, data_hash = versioning.add(dataset, context.run.workdir.datasets, context.run.recipe.storage)
     shutil.copy(pointer, context.folder / POINTER)
     (context.folder / DATASET).unlink(missing_ok=True)
     (context.folder / DATASET).symlink_to(os.path.relpath(pointer.with_suffix(""), context.folder))
-    return {"data_hash": data_hash, "splits": counts}
+    return {"data_hash": data_hash, "splits": counts, "test_digest": test_digest}
 
 
 INGEST = Stage[AudioRecipe](

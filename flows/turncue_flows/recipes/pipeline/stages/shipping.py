@@ -23,19 +23,19 @@ from turncue_flows.recipes.pipeline.stage import POINTER, Context, Stage, fetch
 from turncue_flows.recipes.pipeline.stages.corpus import TEST_ROWS
 from turncue_flows.recipes.pipeline.stages.release import BUNDLE, PAGE, REPORT, scoring_resource
 from turncue_flows.recipes.pipeline.stages.training import NAMES
+from turncue_flows.recipes.recipe import TapeRecipe
 from turncue_flows.registry import Version, registration
-from turncue_flows.registry.tracking import Curve
+from turncue_flows.registry.tracking import curve_name
 from turncue_flows.rollout import shipping
 from turncue_flows.rollout.store import Store
-from turncue_flows.storage import versioning
-from turncue_flows.storage.records import CURVE, Summary, fingerprint
+from turncue_flows.storage.records import CURVE, Summary, fingerprint, read_curve
 
 if TYPE_CHECKING:
     from turncue_flows.recipes.pipeline.run import Run
 
 _REPORTS = {"report": REPORT, "page": PAGE}
 _REGISTERED = [f"evaluate/{name}" for name in (f"{BUNDLE}/*", *_REPORTS.values())]
-_REGISTERED += [f"version/{POINTER}", *(f"{name}/{CURVE}" for name in NAMES)]
+_REGISTERED += [f"{name}/{CURVE}" for name in NAMES]
 
 Gate = Callable[[Summary, Any], list[str]]  # from what `evaluate` found and a recipe's `gate`, to the failures
 
@@ -91,23 +91,34 @@ def register(run: "Run[Any]", gate: Gate) -> tuple[Version, dict[str, Any]]:
 def _create_version(
     run: "Run[Any]", folder: Path, reports: Iterable[Path], identity: str, failures: list[str]
 ) -> Version:
+    # A stage that was cached, or that ran while MLflow was away, has reported nothing to this run.
     for name in NAMES:
-        if name in run.results:
-            run.tracker.follow(Curve(name, run.results[name].folder))
+        if trained := run.results.get(name):
+            curve = curve_name(run.recipe.kind, name)
+            run.tracker.log_curve(curve, read_curve(trained.folder))
+            run.tracker.log_metrics(f"{curve}/final", trained.summary["losses"])
     texts = {
         "recipe.yaml": yaml.safe_dump(run.recipe.as_file(), sort_keys=False),
-        POINTER: (run.results["version"].folder / POINTER).read_text("utf-8"),
+        POINTER: run.dataset_tags["dataset"],
         **{path.name: path.read_text("utf-8") for path in reports},
     }
-    tags = {
-        "gate": "failed" if failures else "passed",
-        "gate_failures": "; ".join(failures),
-        "dataset": texts[POINTER],
-        "storage": versioning.storage_of(run.workdir.datasets, run.recipe.storage),
-    }
+    tags = {"gate": "failed" if failures else "passed", "gate_failures": "; ".join(failures), **run.dataset_tags}
+    if run.start_weights:
+        tags["start_weights"] = run.start_weights
     if _is_experiment(run):
         tags["experiment"] = "true"
-    return registration.create_version(run.tracker, folder, identity, tags, texts)
+    return registration.create_version(run.tracker, folder, identity, tags, texts, scored_on(run))
+
+
+def scored_on(run: "Run[Any]") -> str:
+    """A name that two runs share if they scored the same test rows, whatever they trained on."""
+    recipe, dataset = run.recipe, run.results["version"].summary
+    if isinstance(recipe, TapeRecipe):
+        # Its figures are by token, on windows that are drawn at random.
+        scored: Any = [recipe.evaluate, recipe.model, recipe.tape, recipe.seed]
+    else:
+        scored = min(recipe.evaluate.max_test_rows, dataset["splits"]["test"])
+    return f"test-{fingerprint([dataset['test_digest'], scored])[:8]}"
 
 
 def canary(run: "Run[Any]", entry: Version) -> dict[str, Any]:
