@@ -12,6 +12,7 @@ from turncue_flows.cli import (
     calibrating,
     calls,
     detecting,
+    dvc,
     evaluating,
     forgetting,
     holding,
@@ -38,6 +39,7 @@ app.add_typer(benchmarking.app)
 app.add_typer(training.app)
 app.add_typer(calibrating.app)
 app.add_typer(reviewing.app)
+app.add_typer(dvc.app)
 app.add_typer(operating.app)
 app.add_typer(holding.app)
 app.add_typer(calls.app)

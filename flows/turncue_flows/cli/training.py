@@ -20,18 +20,26 @@ from turncue_flows.storage.workdir import Workdir
 
 _OBJECTS_PER_COLLECTION = 50_000
 
+DataOption = Annotated[
+    list[str] | None, typer.Option(metavar="PATH", help="A folder, manifest or Parquet file, here or in S3.")
+]
+
 app = typer.Typer()
+
+
+def prepare_to_run(command: str) -> None:
+    require_extra("train", command)
+    # The libraries make millions of objects that never die, and Python would spend seconds looking them over.
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 @app.command(epilog="Example: turncue run --data calls/ --set train.epochs=4")
 def run(
     recipe: Annotated[str, typer.Argument(help="A YAML file, or a name from `turncue recipes`.")] = "quickstart",
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="PATH", help="A folder, manifest or Parquet file, here or in S3.")
-    ] = None,
+    data: DataOption = None,
     overrides: SetOption = None,
     until: Annotated[str, typer.Option(metavar="STAGE", help="Stop after this stage.")] = "canary",
-    receipt: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the result here.")] = None,
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,10 +47,7 @@ def run(
 
     Exits with 1 if the model fails its gate, or is turned down.
     """
-    require_extra("train", "turncue run")
-    # The libraries make millions of objects that never die, and Python would spend seconds looking them over.
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)
+    prepare_to_run("turncue run")
     from turncue_flows.recipes.recipe import load_recipe
 
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
@@ -50,9 +55,6 @@ def run(
 
     with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
         result = run_recipe(chosen, folder, until)
-    if receipt:
-        receipt.parent.mkdir(parents=True, exist_ok=True)
-        receipt.write_text(json.dumps(result | {"recipe": chosen.as_file()}, indent=1) + "\n", "utf-8")
     if "bundle" in result:
         lines = verdicts.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
         print(lines, file=sys.stderr if as_json else sys.stdout)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-VARIABLE = "TURNCUE_WORKDIR"
+VARIABLE, DEFAULT = "TURNCUE_WORKDIR", ".turncue"
 
 
 class Workdir:
@@ -22,7 +22,7 @@ class Workdir:
     @classmethod
     def choose(cls, folder: Path | None = None) -> "Workdir":
         """Also tells the rest of this process, such as the resolver of `models:/` URIs, which one it is."""
-        root = (folder or Path(os.environ.get(VARIABLE, ".turncue"))).expanduser().absolute()
+        root = (folder or Path(os.environ.get(VARIABLE, DEFAULT))).expanduser().absolute()
         os.environ[VARIABLE] = str(root)
         return cls(root)
 

@@ -30,12 +30,23 @@ class _Module(NamedTuple):
 
 def code_digest(work: Callable[..., Any], run_class: type) -> str:
     """The same wherever the code is installed. `run.name` is taken for a member of `run_class`."""
+    return hashlib.sha256("".join(sorted(_reach(work, run_class).digests)).encode()).hexdigest()[:12]
+
+
+def reached_folders(work: Callable[..., Any], run_class: type) -> list[Path]:
+    """The subpackages that hold that code."""
+    parts = {tuple(module.split(".")[:2]) for module in _reach(work, run_class).modules if "." in module}
+    files = (_sources(package)[f"{package}.{name}"] for package, name in sorted(parts))
+    return [file.parent if file.stem == "__init__" else file for file in files]
+
+
+def _reach(work: Callable[..., Any], run_class: type) -> "_Reach":
     reach = _Reach(f"{run_class.__module__}.{run_class.__name__}")
     for function in _functions(work):
         if function.__qualname__.startswith("<lambda>"):
             reach.follow(function.__module__)  # no name leads to it
         reach.follow(f"{function.__module__}.{function.__qualname__}")
-    return hashlib.sha256("".join(sorted(reach.digests)).encode()).hexdigest()[:12]
+    return reach
 
 
 def _functions(work: Any) -> Iterator[Any]:
@@ -48,7 +59,7 @@ def _functions(work: Any) -> Iterator[Any]:
 
 class _Reach:
     def __init__(self, run_class: str) -> None:
-        self.digests = set[str]()
+        self.digests, self.modules = set[str](), set[str]()
         self._run_class, self._seen = run_class, set[object]()
 
     def follow(self, dotted: str) -> None:
@@ -62,6 +73,7 @@ class _Reach:
             return
         while rest and f"{name}.{rest[0]}" in _sources(name.partition(".")[0]):
             name += f".{rest.pop(0)}"
+        self.modules.add(name)
         module = _parsed(name)
         reached = list(module.effects)
         for wanted in rest[:1] or module.definitions:

@@ -114,7 +114,9 @@ FLOWS = {
 }
 
 
-def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dict[str, Any]:
+def run_recipe(
+    recipe: BaseRecipe, workdir: Workdir, until: str = CANARY, after_stages: Callable[[Run[Any]], None] = lambda _: None
+) -> dict[str, Any]:
     """Returns the registered version, or with `until` what that stage left."""
     flow = FLOWS[recipe.kind]
     names = [stage.name for stage in flow.stages] + [REGISTER, CANARY]
@@ -135,9 +137,9 @@ def run_recipe(recipe: BaseRecipe, workdir: Workdir, until: str = CANARY) -> dic
             result = run.results[stage.name] = stage.ensure(run, run.results)
             took = "unchanged" if result.skipped else f"{time.monotonic() - started:.0f} s"
             console.say(f"{stage.name:<9} [{took}] {stage.describe(result.summary)}")
+        after_stages(run)
         if until not in (REGISTER, CANARY):
-            # With the code in each receipt, `dvc repro` goes on to a later stage whose code has changed.
-            return {"stages": {name: str(result.folder) for name, result in run.results.items()}, "code": code}
+            return {"stages": {name: str(result.folder) for name, result in run.results.items()}}
         with registry.errors_about("the model is finished, and the same command will register it"):
             entry, registered = shipping.register(run, flow.gate)
             if until == CANARY:
