@@ -4,7 +4,8 @@ import numpy as np
 
 from support.traces import BOTH, turn
 from turncue.evaluation.metrics.wording import verdict_in_words
-from turncue.evaluation.reports.report import BEFORE, against, build_report, pause_by_pause
+from turncue.evaluation.reports.report import BEFORE, against, build_report, headline, pause_by_pause
+from turncue_flows.cli.verdicts import run_text
 
 ALIKE, GAINED, LOST = turn([0, 1]), turn([0, 1], [1, 1]), turn([1, 1], [0, 1])
 
@@ -50,3 +51,13 @@ def test_pauses_are_counted_by_who_cut_them_off():
 def test_agreeing_on_a_few_pauses_is_no_tie_when_every_third_turn_has_one():
     found = judged([ALIKE, turn([1]), turn([1])] * 23)
     assert found["tie"] is None and found["more_turns"] > 100
+
+
+def test_a_run_on_little_data_asks_for_turns_and_points_to_calibrating():
+    report = build_report(mixture(40), BOTH)
+    result = dict.fromkeys(["report", "bundle", "version", "not_calibrated", "gate_failures"], "")
+    result |= {"metrics": headline(report), "against": against(report["all"])}
+    text = run_text(result, "turnfsm", "bundled")
+    asked = result["against"][BEFORE]["more_turns"]
+    assert f"Verdict: cannot tell it from the bundled model; about {asked:,} more turns are needed." in text
+    assert "turncue calibrate" in text and "turncue calibrate" not in run_text(result, "turnfsm", None)
