@@ -16,6 +16,7 @@ import pandas as pd
 import pytest
 import soundfile
 
+from support.backends import mlflow_server, s3_server
 from support.bundles import with_policy
 from support.commands import BIN, environment, wait_for
 from turncue import Detector
@@ -189,3 +190,14 @@ def test_its_requirements_are_all_that_a_new_environment_needs(client, recording
     with mlflow_serving(scripts, environment(PATH=f"{scripts}{os.pathsep}{os.defpath}", PYTHONPATH="")) as http:
         answer = http.post("/invocations", json={"inputs": {"audio": [base64.b64encode(recording).decode()]}})
     assert answer.json() == {"predictions": [{"events": events}]}
+
+
+@pytest.mark.slow
+def test_a_model_goes_through_a_tracking_server_and_s3(slower, recording, events, tmp_path, monkeypatch):
+    with s3_server(tmp_path / "s3", "127.0.0.1") as s3, mlflow_server(tmp_path, "127.0.0.1", s3) as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        entry = register_bundle(slower, Workdir(tmp_path / "work"))
+        assert not entry.source.startswith("file:")
+        assert Detector.load(entry.uri).manifest == Detector.load(slower).manifest
+        assert mlflow.pyfunc.load_model(entry.uri).predict({"audio": recording})["events"][0] == events
