@@ -41,7 +41,7 @@ def test_the_dashboard_and_alerts_ask_for_metrics_that_exist(tmp_path):
     check("promtool", "check", "metrics", input=exposed)
     dashboard, alerts = ((ROOT / "infra/monitoring" / name).read_text() for name in ("dashboard.json", "alerts.yaml"))
     assert set(re.findall(r"turncue_\w+", dashboard + alerts)) <= set(
-        re.findall(r"^turncue_\w+", exposed, re.MULTILINE)
+        re.findall(r"^(?:# TYPE )?(turncue_\w+)", exposed, re.MULTILINE)
     )
     queries = [target["expr"] for panel in json.loads(dashboard)["panels"] for target in panel["targets"]]
     rules = [
