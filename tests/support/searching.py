@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import soundfile
-from scipy.signal import correlate
+from scipy.signal import oaconvolve
 
 _SAME = 0.9  # correlation, which survives an excerpt's MP3
 
@@ -24,17 +24,21 @@ def sounds_in(content):
     return list(map(base64.b64decode, re.findall(rb"data:audio/\w+;base64,([\w+/=]+)", content)))
 
 
+def _energies(samples, size):
+    total = np.cumsum(np.r_[0, samples.astype(float) ** 2])
+    return total[size:] - total[:-size]
+
+
 def loudest_part(samples, size=4000):
-    start = np.argmax(np.convolve(samples**2, np.ones(size), "valid"))
+    start = np.argmax(_energies(samples, size))
     return samples[start : start + size]
 
 
 def holds(samples, part):
     if len(samples) < len(part):
         return False
-    energy = np.cumsum(np.r_[0, samples.astype(float) ** 2])
-    scale = np.sqrt((energy[len(part) :] - energy[: -len(part)] + 1e-3) * part.dot(part))
-    return bool((correlate(samples, part, "valid", "fft") / scale).max() > _SAME)
+    scale = np.sqrt((_energies(samples, len(part)) + 1e-3) * part.dot(part))
+    return bool((oaconvolve(samples, part[::-1], "valid") / scale).max() > _SAME)
 
 
 class Search:
@@ -56,3 +60,9 @@ class Search:
 
 def files_under(folder):
     return ((str(file.relative_to(folder)), file.read_bytes()) for file in folder.rglob("*") if file.is_file())
+
+
+def objects_in(s3):
+    for page in s3.client.get_paginator("list_objects_v2").paginate(Bucket="turncue"):
+        for key in (item["Key"] for item in page["Contents"] if not item["Key"].endswith("/")):
+            yield f"s3://turncue/{key}", s3.client.get_object(Bucket="turncue", Key=key)["Body"].read()

@@ -31,10 +31,11 @@ def labelled_rows(
     on_bad_row: Tell,
     on_progress: Callable[[int, int], None],
     corrections: Corrections | None = None,
+    forgotten: frozenset[str] = frozenset(),
 ) -> Iterator[Row]:
     """With `split`, rows that name another split are left out. `on_bad_row` hears every other notice too."""
-    batches, tally = with_user_channels(find_batches(paths, on_bad_row), config, on_bad_row), Counter[str]()
-    corrections = corrections or Corrections()
+    batches = with_user_channels(find_batches(paths, on_bad_row, forgotten), config, on_bad_row)
+    corrections, tally = corrections or Corrections(), Counter[str]()
     for number, batch in enumerate(batches):
         on_progress(number, len(batches))
         for outcome in ingest(batch, config, tally, corrections.decides):

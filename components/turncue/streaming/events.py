@@ -7,7 +7,7 @@ EventType = Literal[
 Reason = Literal["complete", "timeout", "max_length", "closed", "noise", "not_addressed"]
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 # What a call's events may show. A captured file's name has the first letter of each, so those must differ.
-Trouble = Literal["cutoff", "timeout", "rejected", "stopped", "unanswered", "failure"]
+Trouble = Literal["cutoff", "timeout", "rejected", "stopped", "ignored", "unanswered", "failure"]
 TROUBLES: tuple[Trouble, ...] = get_args(Trouble)
 
 

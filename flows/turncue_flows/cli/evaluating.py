@@ -57,6 +57,7 @@ def evaluate(
     Two models are compared on the same pauses, each at the settings that it ships with.
     """
     require_extra("train", "turncue eval")
+    from turncue.corpus.forgotten import marked_in
     from turncue.corpus.labelling.checking import Corrections
     from turncue.corpus.notices import tell_nobody
     from turncue.corpus.rules import DataConfig
@@ -85,7 +86,7 @@ def evaluate(
         return
     checked = Corrections(corrections_at(corrections, home).read())
     with console.progress("eval", "batches") as advance:
-        rows = labelled_rows(paths, config, split, console.notice, advance, checked)
+        rows = labelled_rows(paths, config, split, console.notice, advance, checked, marked_in(home.root))
         traces = traces_beside_baseline(rows, detectors, not is_pair if smart_turn is None else smart_turn, cores())
     policies = {system: detector.manifest.thresholds[eagerness] for system, detector in detectors.items()}
     report = build_report(traces, policies)

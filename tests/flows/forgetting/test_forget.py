@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from filelock import FileLock
 
-from support.commands import in_process, json_lines
+from support.backends import s3_server, without_proxies
+from support.commands import environment, in_process, json_lines, turncue
 from support.data import read, write
-from support.searching import Search, files_under
+from support.searching import Search, files_under, objects_in
 from turncue import TurncueError
 from turncue.audio.pcm import to_int16
 from turncue.core.ids import key_of
@@ -20,6 +21,7 @@ from turncue.corpus.schema import Label, read_rows, write_rows
 from turncue.evaluation.reports.report import MODEL, build_report
 from turncue.evaluation.reports.report_page import report_page
 from turncue.evaluation.traces import trace
+from turncue_flows.registry.tracking import Tracker
 from turncue_flows.storage import versioning
 from turncue_flows.storage.places import Place
 from turncue_flows.storage.records import MADE_FROM, write_json
@@ -185,6 +187,8 @@ def test_in_a_manifest_a_caller_is_a_speaker_and_their_files_are_named(tmp_path,
     done = in_process("forget", "--caller", "ann", "--yes", "--workdir", workdir.root)
     assert "1 row came from your own data in mine, which you must delete yourself: a.wav" in done.stdout
     assert [row.speaker for row in restored(tmp_path, data_hash, tmp_path / "left")] == ["bob"]
+    scored = in_process("eval", tmp_path / "mine", "--no-smart-turn", "--json", "--workdir", workdir.root)
+    assert json_lines(scored)[0]["all"]["counts"]["ends"] == 1
 
 
 def test_it_refuses_during_a_run_and_with_a_place_that_is_not_there(site):
@@ -193,3 +197,37 @@ def test_it_refuses_during_a_run_and_with_a_place_that_is_not_there(site):
     for option in ("--capture", "--storage", "--report", "--corrections"):
         with pytest.raises(TurncueError, match="mistyped: no such"):
             forget(site, "--caller", ANN, "--yes", option, site / "mistyped")
+
+
+@pytest.mark.slow
+def test_a_caller_goes_from_s3_and_mlflow_and_the_models_that_met_them_are_listed(site, original, searches, tmp_path):
+    tracker = Tracker(Workdir(site / "work"), "run", "run", {"data": {"corrections": "s3://turncue/corrections.jsonl"}})
+    tracker.client.log_artifact(tracker.run_id, str(site / "own/report.html"), "identity")
+    tracker.client.create_registered_model("turncue")
+    trained = {"dataset": "", "data_hash": original[1]["both"], "storage": "s3://turncue/store", "weights": "first"}
+    for tags in (trained, {"weights": "second", "start_weights": "first"}, {"weights": "other"}):
+        tracker.client.create_model_version("turncue", str(site), tracker.run_id, tags)
+    uploads = {"calls": "calls", "remote": "store", "work/stages": "store/work/stages"}
+    uploads["work/corrections-gate-set"] = "corrections-gate-set"
+    with s3_server(tmp_path / "s3", "127.0.0.1") as s3:
+        s3.client.upload_file(str(site / "work/corrections.jsonl"), "turncue", "corrections.jsonl")
+        for folder, prefix in uploads.items():
+            for name, content in files_under(site / folder):
+                s3.client.put_object(Bucket="turncue", Key=f"{prefix}/{name}", Body=content)
+
+        def holding(caller):
+            found = searches[caller].among([*objects_in(s3), *files_under(site / "work/artifacts")])
+            return {name.removeprefix("s3://turncue/").removeprefix("store/").split("/")[0] for name in found}
+
+        places = {"calls", "files", "work", "corrections-gate-set", tracker.run_id}
+        assert holding(ANN) == places
+        env = without_proxies(environment(**s3.env, TURNCUE_WORKDIR=str(site / "work")))
+        (done,) = json_lines(
+            turncue("forget", "--caller", ANN, "--capture", "s3://turncue/calls", "--yes", "--json", env=env)
+        )
+        assert (holding(ANN), holding(BOB)) == (set(), places)
+        assert dict(objects_in(s3))["s3://turncue/corrections.jsonl"].count(b"\n") == 2
+        origins = {model["model"]: model["weights_from"] for model in done["models"]}
+        assert origins == {"models:/turncue/1": None, "models:/turncue/2": "models:/turncue/1"}
+        assert "has changed" in turncue("restore", 1, tmp_path / "left", env=env).stderr
+        assert sum(len(list(read_rows(shard))) for shard in (tmp_path / "left").iterdir()) == 2
