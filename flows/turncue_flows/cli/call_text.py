@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from turncue_flows.cli.tables import _aligned, event_line
+from turncue_flows.cli.tables import aligned, event_line
 
 if TYPE_CHECKING:
     from turncue import Event
@@ -27,7 +27,7 @@ def calls_table(calls: Sequence[dict[str, Any]]) -> str:
         turns = "" if call["turns"] is None else str(call["turns"])
         cells = [_when(call["started"]), call["call_id"], call["caller_id"], length, turns, ", ".join(call["models"])]
         rows.append([printable(cell or "-") for cell in (*cells, call.get("problem") or ", ".join(call["troubles"]))])
-    return _aligned(rows)
+    return aligned(rows)
 
 
 def replay_title(heading: dict[str, Any]) -> str:

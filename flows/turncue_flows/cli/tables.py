@@ -16,7 +16,7 @@ def event_line(fields: dict[str, Any]) -> str:
     return f"{fields['time']:8.2f}  {fields['type']:<14}{speech}, p {fields['probability']:.2f}{reason}{said}"
 
 
-def _aligned(rows: list[list[str]]) -> str:
+def aligned(rows: list[list[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -41,7 +41,7 @@ def report_text(report: dict[str, Any], main_only: bool = True) -> str:
         if rule := found.get("best_rule"):
             level = "any level" if rule["least_db"] is None else f"{rule['least_db']} dB or more"
             counts += f"; the best rule stops the agent after {rule['seconds']} s of speech at {level}"
-        parts.append(f"{title}: {counts}\n{_aligned([['', *systems], *rows])}")
+        parts.append(f"{title}: {counts}\n{aligned([['', *systems], *rows])}")
     return "\n\n".join(parts)
 
 
@@ -50,12 +50,12 @@ def speed_text(measures: dict[str, dict[str, float]]) -> str:
         [name, f"{m['turncue_ms']:.2f} ms", f"{m['baseline_ms']:.2f} ms", f"{m['ratio']:.2f}"]
         for name, m in measures.items()
     ]
-    return _aligned([["", "turncue", "Silero + Smart Turn", "ratio"], *rows])
+    return aligned([["", "turncue", "Silero + Smart Turn", "ratio"], *rows])
 
 
 def load_text(results: list[dict[str, Any]]) -> str:
     rows = [[r["server"], f"{r['message_ms']} ms", str(r["streams"]), f"{r['p99_ms'] or '-'} ms"] for r in results]
-    return _aligned([["server", "messages", "streams held", "p99"], *rows])
+    return aligned([["server", "messages", "streams held", "p99"], *rows])
 
 
 def status_text(status: dict[str, Any]) -> str:
@@ -65,7 +65,7 @@ def status_text(status: dict[str, Any]) -> str:
     }
     parts = [
         f"champion: version {status['aliases'].get('champion', 'none')}\nservers that follow it: {servers}",
-        _aligned([[f"version {n}", ", ".join(sorted(names[n])), outcome] for n, outcome in status["versions"].items()]),
+        aligned([[f"version {n}", ", ".join(sorted(names[n])), outcome] for n, outcome in status["versions"].items()]),
     ]
     if rollout := status["rollout"]:
         parts += _rollout_parts(rollout)
@@ -93,7 +93,7 @@ def _findings(title: str, findings: dict[str, dict[str, Any]], states: dict[str,
         old, new, margin = (f"{scale * found[key]:.{digits}f} {unit}" for key in ("champion", "challenger", "margin"))
         low, high = (f"{scale * found[key]:+.{digits}f}" for key in ("low", "high"))
         rows.append([name, old, new, f"{low} to {high}", margin, states.get(found["state"], found["state"])])
-    return f"{title}\n{_aligned(rows)}" if findings else ""
+    return f"{title}\n{aligned(rows)}" if findings else ""
 
 
 def message_line(message: dict[str, Any]) -> str:
@@ -115,6 +115,6 @@ def tape_text(found: dict[str, Any]) -> str:
             for wanted, given in source["confusion"].items()
         ]
         parts.append(
-            f"\n{name}: targets down, predictions across\n{_aligned([['', *source['confusion'], 'F1'], *rows])}"
+            f"\n{name}: targets down, predictions across\n{aligned([['', *source['confusion'], 'F1'], *rows])}"
         )
     return "\n".join(parts)

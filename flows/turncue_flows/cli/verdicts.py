@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from turncue.evaluation.metrics.wording import value_and_interval, verdict_in_words
-from turncue_flows.cli.tables import _aligned, _estimate
+from turncue_flows.cli.tables import _estimate, aligned
 
 _BUNDLED = "the bundled model"
 _BASELINES = {"silence_timer": "a silence timer", "smart_turn": "Silero with Smart Turn"}
@@ -28,9 +28,9 @@ def comparison_text(report: dict[str, Any]) -> str:
         if name in shown["A"] or name in shown["B"]:
             a, b, *others = (_value(name, figures.get(name, {}).get("value")) for figures in shown.values())
             rows.append([title, a, b, _estimate(name, overall["differences"]["before"].get(name)), *others])
-    parts = [f"A is {first}\nB is {second}", _aligned(rows)]
+    parts = [f"A is {first}\nB is {second}", aligned(rows)]
     if slices := [_slice_row(title, found) for title, found in report.items() if title != "all"]:
-        parts.append(_aligned([["", "turns", "pauses", "cut off: A", "B", "mean wait: A", "B"], *slices]))
+        parts.append(aligned([["", "turns", "pauses", "cut off: A", "B", "mean wait: A", "B"], *slices]))
     lines = [
         f"On {overall['counts']['ends']} turns and {overall['counts']['holds']} pauses inside turns, both cut off "
         f"{cut['both']} pauses, only A {cut['only_first']}, and only B {cut['only_second']}."
@@ -129,4 +129,4 @@ def _beside_baselines(result: dict[str, Any], names: Mapping[str, str]) -> str:
     for name, found in result["against"].items():
         rows.append([names[name], *(_value(figure, metrics[name].get(figure)) for figure in _WEIGHED)])
         rows.append(["  difference", *(_estimate(figure, found["differences"].get(figure)) for figure in _WEIGHED)])
-    return _aligned(rows)
+    return aligned(rows)
