@@ -32,7 +32,7 @@ def test_1_bad_models_are_rolled_back_and_a_better_one_is_promoted(sample_rows, 
     folders = [
         with_policy(tmp_path / "slow", "high", end=0.5, min_silence_s=0.96),
         with_policy(tmp_path / "trigger-happy", "high", end=0, min_silence_s=0.08),
-        crashing(tmp_path / "crashing", after_steps=250),
+        crashing(tmp_path / "crashing", after_steps=250, like=tmp_path / "slow"),
         with_policy(tmp_path / "better", "high", end=0.5, min_silence_s=0.64),
     ]
     turns = [

@@ -16,9 +16,9 @@ def with_policy(folder, eagerness, **changes):
     return folder
 
 
-def crashing(folder, after_steps):
+def crashing(folder, after_steps, like=None):
     """Its graph looks each stream's position up in a table that is too short. It never sleeps."""
-    manifest = bundle.read_manifest(shutil.copytree(bundle.resolve(None), folder))
+    manifest = bundle.read_manifest(shutil.copytree(bundle.resolve(like), folder))
     model = onnx.load(folder / bundle.STEP, load_external_data=False)
     for node in model.graph.node:
         node.input[:] = ["looked_up" if name == "position" else name for name in node.input]
