@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import ExitStack
 from itertools import count
 
 import numpy as np
@@ -17,12 +18,17 @@ from turncue.audio.pcm import to_int16
 from turncue.core.ids import key_of
 from turncue.corpus.captures import CaptureName, Live, encode_call
 from turncue.corpus.corrections import Correction, CorrectionFile
+from turncue.corpus.readers.ingest import ingest
+from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label, read_rows, write_rows
 from turncue.evaluation.reports.report import MODEL, build_report
 from turncue.evaluation.reports.report_page import report_page
 from turncue.evaluation.traces import trace
+from turncue_flows.recipes.pipeline.run import Run
+from turncue_flows.recipes.recipe import load_recipe
 from turncue_flows.registry.tracking import Tracker
 from turncue_flows.storage import versioning
+from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.places import Place
 from turncue_flows.storage.records import MADE_FROM, write_json
 from turncue_flows.storage.workdir import Workdir
@@ -189,6 +195,8 @@ def test_in_a_manifest_a_caller_is_a_speaker_and_their_files_are_named(tmp_path,
     assert [row.speaker for row in restored(tmp_path, data_hash, tmp_path / "left")] == ["bob"]
     scored = in_process("eval", tmp_path / "mine", "--no-smart-turn", "--json", "--workdir", workdir.root)
     assert json_lines(scored)[0]["all"]["counts"]["ends"] == 1
+    run = Run(load_recipe("quickstart", [], [str(tmp_path / "mine")]), workdir, Mirror(workdir.root), ExitStack())
+    assert [row.speaker for batch in run.batches for row in ingest(batch, DataConfig())] == ["bob"]
 
 
 def test_it_refuses_during_a_run_and_with_a_place_that_is_not_there(site):
