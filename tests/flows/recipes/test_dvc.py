@@ -182,3 +182,16 @@ def test_the_documented_commands_in_a_fresh_clone(clone, cluster):
         assert [row["step"] for row in csv.DictReader(file)] == ["2", "4"]
     assert read(clone / "results/registered.json")["model"] == "models:/turncue/2"
     assert json_lines(turncue("status", "--json", cwd=clone))[0]["aliases"] == {}
+
+
+@pytest.mark.slow
+def test_another_kind_runs_in_its_own_folder_and_shares_the_registry(clone, cluster, tiny_models):
+    changes = [f"model={tiny_models['backbone']['name']}", "train.max_steps=4", "train.dev_examples=2"]
+    changes += ["evaluate.max_call_tokens=1000", "evaluate.max_chat_tokens=1000", "compute.precision=fp32"]
+    tape = ["--cd", "pipelines/tape"]
+    printed = dvc(clone, *tape, "exp", "run", *(f"--set-param={one}" for one in changes), env=cluster)
+    assert stages_run(printed) == list(read(clone / "pipelines/tape/dvc.yaml")["stages"])
+    assert "turn_taking_f1" in dvc(clone, *tape, "metrics", "show")
+    assert "results/plots/token_f1.csv" in json.loads(dvc(clone, *tape, "plots", "show", "--json"))["data"]
+    assert read(clone / "pipelines/tape/results/registered.json")["gate_failures"]
+    assert (clone / ".turncue/mlflow.db").exists()
