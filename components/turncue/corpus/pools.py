@@ -11,14 +11,16 @@ from turncue.audio.effects import synthetic_room
 from turncue.core.clock import Samples, Span
 from turncue.corpus.schema import Label, Row
 
-Pool = Literal["speech", "backchannel", "brief", "late", "request", "noise"]
+Pool = Literal["speech", "backchannel", "brief", "late", "request", "aside", "noise"]
 _BRIEF_S = 0.9
 
 
 def pool_of(label: Label | None, spans: Sequence[Span], intent_time: float | None) -> Pool | None:
     """What a row would be over the agent, if anything."""
-    if not spans or label is None or label is Label.NOT_ADDRESSED:
+    if not spans or label is None:
         return None
+    if label is Label.NOT_ADDRESSED:
+        return "aside"
     if label is Label.BACKCHANNEL:
         return "backchannel"
     if spans[-1][1] - spans[0][0] < _BRIEF_S:
@@ -29,7 +31,7 @@ def pool_of(label: Label | None, spans: Sequence[Span], intent_time: float | Non
 def talk_pools(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return {"speech": [row for row in rows if row.spans]} | {
         pool: [row for row in rows if pool_of(row.label, row.spans, row.intent_time) == pool]
-        for pool in ("backchannel", "brief", "late", "request")
+        for pool in ("backchannel", "brief", "late", "request", "aside")
     }
 
 

@@ -59,12 +59,20 @@ class WhisperTeacher:
     def knows(self, language: str | None) -> bool:
         return language in (None, "en")
 
-    @torch.inference_mode()
     def __call__(self, clips: Sequence[Samples], languages: Sequence[str | None]) -> list[float | None]:
         """The log odds of a final mark against an open one, after each clip's last word.
 
         None for a clip with no words, with a transcript that does not end, or of no given language and not English.
         """
+        return list(map(self._after_last_word, self._transcripts(clips, languages)))
+
+    def words(self, clips: Sequence[Samples]) -> list[str]:
+        """What is said in each English clip. Empty where it has no score."""
+        transcripts = self._transcripts(clips, ["en"] * len(clips))
+        return [self._tokenizer.decode([token for token, _ in one[:-1]]).strip() for one in transcripts]
+
+    @torch.inference_mode()
+    def _transcripts(self, clips: Sequence[Samples], languages: Sequence[str | None]) -> list[list[tuple[int, float]]]:
         encoder, settings = self._model.model.encoder, self._settings
         encoded = [encode_thinned(encoder, self._features, clip, self._stride) for clip in clips]
         decoding = _Decoding(self._model.model.decoder, *zip(*encoded, strict=True))
@@ -75,7 +83,7 @@ class WhisperTeacher:
             for place in self._with_english_speech(states[:, 0], languages)
         }
         transcripts = self._transcribe(decoding, states[:, -1], limits)
-        return [self._after_last_word(transcripts.get(place, [])) for place in range(len(clips))]
+        return [transcripts.get(place, []) for place in range(len(clips))]
 
     def _with_english_speech(self, first_states: Tensor, given: Sequence[str | None]) -> list[int]:
         """The first token that Whisper predicts is the language, or else says that there is no speech."""

@@ -21,6 +21,7 @@ from turncue.turnfsm.model.network import TurnFSM
 from turncue.turnfsm.model.predictor import Predictor
 from turncue.turnfsm.objectives.align import Alignment, Transcripts
 from turncue.turnfsm.objectives.distil import Crops, Distillation
+from turncue.turnfsm.objectives.end_to_end import EndToEnd, ProbedAudio
 from turncue.turnfsm.objectives.state_prediction import ProbedScenes, StatePrediction
 from turncue.turnfsm.weights import load_model
 
@@ -41,8 +42,9 @@ class Lineage:
 
     def encoder(self) -> StreamingEncoder:
         if self.bundle:
-            return load_model(self.bundle).encoder
-        encoder = StreamingEncoder(pretrained.encoder_shape(self.config.encoder))
+            encoder = load_model(self.bundle).encoder
+        else:
+            encoder = StreamingEncoder(pretrained.encoder_shape(self.config.encoder))
         self._apply(encoder, "encoder.")
         return encoder
 
@@ -90,3 +92,10 @@ def state_prediction(lineage: Lineage, features: Path, config: StateConfig) -> S
     train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout)
     dev = ProbedScenes(SceneStore.of(features, "dev"), config, 0)
     return Setup(StatePrediction(lineage.predictor()), train, dev)
+
+
+def end_to_end(lineage: Lineage, scenes: Path, config: StateConfig) -> Setup:
+    encoder = lineage.encoder()
+    train = ProbedAudio(SceneStore.of(scenes, "train"), config, config.feature_dropout, encoder.shape.output_width)
+    dev = ProbedAudio(SceneStore.of(scenes, "dev"), config, 0, encoder.shape.output_width)
+    return Setup(EndToEnd(encoder, lineage.predictor()), train, dev)

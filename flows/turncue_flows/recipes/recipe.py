@@ -79,7 +79,8 @@ class Recipe(AudioRecipe):
     model: ModelConfig = ModelConfig()
     encoder: DistilConfig = DistilConfig()
     align: AlignConfig | None = AlignConfig()
-    train: StateConfig = StateConfig()
+    train: StateConfig | None = StateConfig()
+    tune: StateConfig | None = Field(None, description="Stage two's task again, with the encoder learning too.")
     export: Literal["int8", "float32", "bfloat16"] = "int8"
     sleep: SleepConfig | None = Field(None, description="By default, as in the model that it starts from.")
     evaluate: EvaluationConfig = EvaluationConfig()
@@ -90,6 +91,8 @@ class Recipe(AudioRecipe):
     def _has_one_model(self) -> Self:
         if self.start_from and "model" in self.model_fields_set:
             raise ValueError("model cannot be set together with start_from, which brings its own; set start_from=null")
+        if not self.train and not self.tune:
+            raise ValueError("train and tune are both null, which leaves nothing to train")
         return self
 
     def as_file(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from turncue.audio import effects
 from turncue.core.clock import SAMPLE_RATE, to_samples
 from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label, Row
-from turncue.turnfsm.data.pauses import fragment_of, log_uniform, retimed, with_hesitations
+from turncue.turnfsm.data.pauses import fragment_of, in_a_row, log_uniform, retimed, with_hesitations
 from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EventKind, SceneConfig
 from turncue.turnfsm.data.timeline import Turn
 
@@ -25,6 +25,8 @@ class Clip:
     ) -> None:
         self.kind, self.around, self.config, self.rng = kind, around, config, rng
         row = fragment_of(row, rng) if kind.one_word and row.spans else row
+        if max(kind.in_a_row) > 1:
+            row = in_a_row(self._more_by_the_speaker_of(row), config.in_a_row_gap_s, rng)
         label, self.lead_s = Label(str(row.label)), rng.uniform(*kind.lead_s)
         if rng.random() < (kind.first_long_lead_share if opens_scene else config.long_lead_share):
             self.lead_s += rng.uniform(*kind.long_lead_s)
@@ -46,6 +48,11 @@ class Clip:
             if name in self.kind.augment and name not in without:
                 getattr(self, name)()
         return self
+
+    def _more_by_the_speaker_of(self, row: Row) -> list[Row]:
+        own = [other for other in self.around.pool(self.kind.rows[0]) if row.speaker and other.speaker == row.speaker]
+        own, count = own or [row], self.rng.integers(min(self.kind.in_a_row), max(self.kind.in_a_row) + 1)
+        return [own[index] for index in self.rng.integers(len(own), size=count)]
 
     def _change_voice(self) -> None:
         rng, config, turn = self.rng, self.config, self.turn
@@ -112,12 +119,12 @@ class Clip:
         self.turn = self.turn.later(self.lead_s)
 
     def distant(self) -> None:
-        """Faint and reverberant, during playback."""
+        """Faint and reverberant: the user, far from the microphone, unless the agent is talking."""
         rng, config = self.rng, self.config
         if self.turn.label.is_speech and rng.random() < config.distant_share:
             heard = effects.reverberate(self.samples, self.around.room(rng), wet := rng.uniform(*config.distant_wet))
             self.samples = effects.amplified(heard, rng.uniform(*config.distant_gain_db), wet)
-            self.turn.distant = self.turn.playback = True
+            self.turn.distant = True
 
     def echo(self) -> None:
         """The agent's own voice comes back through the room, under all of it."""

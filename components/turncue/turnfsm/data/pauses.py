@@ -1,5 +1,6 @@
 """Cuts pauses into speech and words out of it, and rebuilds the pauses that it has."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -9,7 +10,7 @@ from scipy import ndimage, signal
 
 from turncue.audio.effects import fade_in_over, room_tone
 from turncue.audio.spans import LEVEL_FRAME_S, levels_db
-from turncue.core.clock import Samples, Span, to_samples
+from turncue.core.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus.schema import Label, Row, flac_audio, intervals
 from turncue.turnfsm.data.scene_config import SceneConfig
 from turncue.turnfsm.data.timeline import Turn
@@ -40,6 +41,21 @@ def fragment_of(row: Row, rng: Generator) -> Row:
     fade_in_over(alone[to_samples(0.5) :], samples[to_samples(start) : to_samples(end) + 1], 0.01, _FADE_S)
     kept = {"audio": flac_audio(alone), "label": Label.HOLDS, "speech": intervals([(0.5, 0.5 + end - start)])}
     return row.model_copy(update=kept | dict.fromkeys(("text", "words", "teacher", "intent_time", "playback")))
+
+
+def in_a_row(rows: Sequence[Row], gap_s: tuple[float, float], rng: Generator) -> Row:
+    """One after another, as in "yeah, okay, right"."""
+    gaps = rng.uniform(*gap_s, len(rows))
+    joined = room_tone(rng, rows[0].samples(), to_samples(sum(row.duration for row in rows) + gaps.sum() + 1)).copy()
+    spans, onset = list[Span](), _RUN_UP_S
+    for row, gap in zip(rows, gaps, strict=True):
+        shift, first = onset - row.spans[0][0], max(0, row.spans[0][0] - _RUN_UP_S)
+        piece = row.samples()[to_samples(first) : to_samples(row.spans[-1][1] + _RUN_UP_S)]
+        fade_in_over(joined[to_samples(first + shift) :], piece, _FADE_S, _FADE_S)
+        spans += [(start + shift, end + shift) for start, end in row.spans]
+        onset = spans[-1][1] + gap
+    kept = {"audio": flac_audio(joined), "duration": len(joined) / SAMPLE_RATE, "speech": intervals(spans)}
+    return rows[0].model_copy(update=kept | dict.fromkeys(("text", "words", "teacher", "intent_time", "playback")))
 
 
 def with_hesitations(

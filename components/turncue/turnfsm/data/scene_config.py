@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, field_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
 from turncue.core.config import Config
 from turncue.corpus.line import ASCENDING, Decibels, LineConfig, PositiveRange, Range, Share
@@ -21,6 +21,7 @@ class EventKind(Config):
     augment: tuple[Augmentation, ...] = ("excerpt", "pad", "echo_before")
     label: Literal["complete", "backchannel", "not_addressed"] | None = Field(None, description="For its speech.")
     one_word: bool = False
+    in_a_row: tuple[PositiveInt, PositiveInt] = Field((1, 1), description="How many of one speaker's rows are joined.")
     always_playback: bool = True
     keep_s: PositiveRange | None = Field(None, description="An excerpt's length; by default all of the row.")
     keep_twice_share: Share = 0
@@ -42,12 +43,14 @@ EVENT_KINDS: dict[str, dict[str, Any]] = {
     "fragment": {"rows": ("speech",), "one_word": True, **_WHOLE},
     "sound": {"rows": ("noise",), **_WHOLE},
     "backchannel": {"weight": 20, "rows": ("backchannel",)},
+    "backchannels": {"weight": 8, "rows": ("backchannel",), "in_a_row": (2, 4)},
     "brief": {"weight": 15, "rows": ("brief",)},
     "late": {"weight": 6, "rows": ("late",), "keep_after_intent_s": 1},
     "request": {"weight": 24, "rows": ("request",), "keep_s": (1.1, 2), "label": "complete"},
     "word": {"weight": 5, "rows": ("request",), "one_word": True},
     "far_field": {"weight": 28, "keep_s": (0.5, 3), **_ANY_VOICE, **_FAR},
-    "noise": {"weight": 10, "rows": ("noise",), "keep_s": (0.4, 2.5), "augment": ("excerpt", "pad")},
+    "aside": {"weight": 8, "rows": ("aside",), "augment": ("excerpt", "pad"), "gain_db": (-20, 0)},
+    "noise": {"weight": 14, "rows": ("noise",), "keep_s": (0.4, 2.5), "augment": ("excerpt", "pad")},
 }
 
 
@@ -55,6 +58,7 @@ class SceneConfig(LineConfig):
     copies: int = Field(2, ge=1, description="Differently augmented copies of each training row.")
     length_s: float = Field(14, gt=0, description="A scene takes events until it is this long.")
     overlap_hours: float = Field(0.5, ge=0, description="Of further scenes, which are only about what stops the agent.")
+    replay_sample: bool = Field(True, description="When fine-tuning on other data, also train on the sample corpus.")
     events: dict[str, EventKind] = Field({}, validate_default=True, description="Changes to `EVENT_KINDS`.")
     sound_share: float = Field(0.16, ge=0, lt=1, description="Turns followed by a sound that is not speech.")
     fragment_share: float = Field(0.08, ge=0, lt=1, description="Turns preceded by a word or two on their own.")
@@ -88,7 +92,8 @@ class SceneConfig(LineConfig):
     after_holds_s: Range = (0.6, 1.2)
     loudspeaker_share: Share = 0.4
     far_field_wet: PositiveRange = (1, 5)
-    distant_share: Share = 0.05
+    in_a_row_gap_s: Range = (0.1, 0.8)
+    distant_share: Share = 0.12
     distant_wet: PositiveRange = (1.5, 4)
     distant_gain_db: Decibels = (-22, -10)
     echo_share: Share = Field(0.3, description="Turns in playback under which the agent's voice comes back.")

@@ -52,16 +52,20 @@ class ProbedScenes(Examples):
         steps, probes = targets.draw(rng)
         inside = (steps >= piece.start) & (steps < piece.stop)
         steps, probes = steps[inside], probes[inside]
-        features = torch.tensor(self._features.array(scene)[piece]).reshape(FRAMES_PER_STEP * self.lengths[index], -1)
-        # Whole channels drop out, for the whole scene: single values would just be averaged away.
-        kept = (rng.random(features.shape[1]) >= self._dropout) / (1 - self._dropout)
-        return {
-            "features": features * torch.from_numpy(kept).float(),
+        return self._inputs(self._features.array(scene)[piece], rng) | {
             "path": torch.from_numpy(path[piece].repeat(FRAMES_PER_STEP)),  # padded as features
             "probes": torch.from_numpy(probes),
             "probe_steps": torch.from_numpy(steps - piece.start),
             "answers": torch.from_numpy(targets.answers[steps, probes] * targets.weight[steps, probes, None]),
         }
+
+    def _inputs(self, steps: np.ndarray, rng: Generator) -> Example:
+        features = torch.tensor(steps).reshape(FRAMES_PER_STEP * len(steps), -1)
+        return {"features": features * self._channels_kept(features.shape[1], rng)}
+
+    def _channels_kept(self, width: int, rng: Generator) -> Tensor:
+        """Whole channels drop out, for the whole scene: single values would just be averaged away."""
+        return torch.from_numpy((rng.random(width) >= self._dropout) / (1 - self._dropout)).float()
 
 
 class StatePrediction(Objective):
@@ -70,7 +74,10 @@ class StatePrediction(Objective):
         self.predictor = predictor.requires_grad_(True)
 
     def forward(self, batch: Batch) -> Tensor:
-        features, path = self.cast(batch["features"]), batch["path"][:, ::FRAMES_PER_STEP]
+        features, path = self._features(batch), batch["path"][:, ::FRAMES_PER_STEP]
         logits = self.predictor(features, batch["probes"], batch["probe_steps"], Memory.empty(features), path)
         answers = batch["answers"].float()
         return -(answers * logits.log_softmax(-1)).sum((1, 2)) / answers.sum((1, 2)).clamp(min=1)
+
+    def _features(self, batch: Batch) -> Tensor:
+        return self.cast(batch["features"])

@@ -93,7 +93,7 @@ FLOWS = {
         _check_turnfsm,
         [
             *(corpus.INGEST, corpus.LABEL, intent.INTENT, corpus.VERSION),
-            *(examples.SCENES, training.ENCODER, examples.FEATURES, training.ALIGN, training.TRAIN),
+            *(examples.SCENES, training.ENCODER, examples.FEATURES, training.ALIGN, training.TRAIN, training.TUNE),
             *(release.EXPORT, release.EVALUATE),
         ],
         lambda done, gate: gate_failures(done["metrics"], gate),

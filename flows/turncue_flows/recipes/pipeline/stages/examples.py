@@ -23,14 +23,14 @@ from turncue.turnfsm.data.waking import through_the_gate
 from turncue_flows.compute.shards import Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages.corpus import shard_rng
-from turncue_flows.recipes.pipeline.stages.training import lineage_of
+from turncue_flows.recipes.pipeline.stages.training import ALIGN, TRAIN, lineage_of
 from turncue_flows.recipes.recipe import Recipe
 from turncue_flows.storage.records import Summary
 
 if TYPE_CHECKING:
     from turncue.turnfsm.setups import Lineage
 
-_SURROUNDINGS_PER_SOURCE, _TALK_PER_SOURCE = 300, 1000
+_SURROUNDINGS_PER_SOURCE, _TALK_PER_SOURCE = 300, 400
 _OVERLAP_SHARD_HOURS = 1
 _MAX_NOISE_S = 30
 _DEV_SCENE_ROWS = 400
@@ -83,7 +83,8 @@ def _compose_shard(
 
 def _replayed(recipe: Recipe) -> list[Path]:
     """Fine-tuned only on turns without pauses, say, a model would soon forget that there are any."""
-    return sorted(sample_corpus().glob("*.parquet")) if recipe.start_from and recipe.data.paths else []
+    replays = recipe.start_from and recipe.data.paths and recipe.scenes.replay_sample
+    return sorted(sample_corpus().glob("*.parquet")) if replays else []
 
 
 def _scenes(context: Context) -> Summary:
@@ -158,4 +159,5 @@ FEATURES = Stage(
     settings=lambda run: [run.start_weights, run.recipe.compute.precision],
     work=_features,
     describe=lambda done: f"{done['hours']:.2f} h cached",
+    applies=lambda run: ALIGN.applies(run) or TRAIN.applies(run),
 )

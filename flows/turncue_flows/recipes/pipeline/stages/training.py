@@ -1,4 +1,4 @@
-"""The three stages that train: the encoder, stage one (align) and stage two (train)."""
+"""The stages that train: the encoder, stage one (align), stage two (train), and all of the network at once (tune)."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from turncue.turnfsm.setups import Lineage
     from turncue_flows.recipes.pipeline.run import Run
 
-NAMES = ("encoder", "align", "train")
+NAMES = ("encoder", "align", "train", "tune")
 WEIGHTS = tuple(f"{name}/{TRAINED}" for name in NAMES)
 _TRAINING_ROWS = f"{DATASET}/train-*.parquet"
 
@@ -73,6 +73,12 @@ def _train(context: Context) -> Summary:
     return _fit_turnfsm(context, state_prediction, "features")
 
 
+def _tune(context: Context) -> Summary:
+    from turncue.turnfsm.setups import end_to_end
+
+    return _fit_turnfsm(context, end_to_end, "scenes")
+
+
 def common_settings(run: "Run[Any]") -> list[Any]:
     return [run.recipe.seed, run.recipe.compute.model_dump(exclude={"threads", "max_failures"})]
 
@@ -107,4 +113,13 @@ TRAIN = Stage(
     settings=lambda run: [run.recipe.train, run.recipe.model, common_settings(run)],
     work=_train,
     describe=describe_training,
+    applies=lambda run: run.recipe.train is not None,
+)
+TUNE = Stage(
+    "tune",
+    needs=("scenes", "encoder", "align", "train"),
+    settings=lambda run: [run.recipe.tune, run.recipe.model, run.start_weights, common_settings(run)],
+    work=_tune,
+    describe=describe_training,
+    applies=lambda run: run.recipe.tune is not None,
 )
