@@ -1,10 +1,14 @@
 """Each objective changes the weights that it should, and no others."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, Qwen2Config, WhisperConfig
 
+from turncue.bundle import resolve
 from turncue.bundle.policy import SleepConfig
 from turncue.corpus.pools import Surroundings
 from turncue.training.objective import collate
@@ -89,11 +93,36 @@ def test_stage_two_changes_the_adapter_and_the_lm_and_holds_no_encoder(lineage, 
     )
 
 
+def test_tuning_changes_the_encoder_too(lineage, stores):
+    changed, names = changed_by_training(setups.end_to_end(lineage, stores[0], StateConfig()))
+    assert changed == names == under(names, "encoder.", "predictor.")
+
+
+def test_tuning_has_stage_twos_loss(lineage, stores, tmp_path):
+    tuning = setups.end_to_end(lineage, stores[0], StateConfig())
+    write_scenes(encode(SceneStore.of(stores[0], "train"), tuning.objective.encoder), tmp_path / "train-0.arrow")
+    cached = setups.state_prediction(lineage, tmp_path, StateConfig()).train
+    expected = StatePrediction(tuning.objective.predictor)(batch_of(cached, range(3)))
+    torch.testing.assert_close(tuning.objective(batch_of(tuning.train, range(3))), expected, atol=1e-3, rtol=0)
+
+
+def test_a_tuned_encoder_replaces_that_of_the_bundle_that_it_started_from(lineage, tmp_path):
+    start = setups.Lineage(lineage.config, resolve(None), ())
+    position = start.encoder().front_end.position.detach() + 1
+    save_file({"encoder.front_end.position": position}, trained := tmp_path / "trained.safetensors")
+    assert torch.equal(replace(start, trained=(trained,)).model().encoder.front_end.position, position)
+
+
 @pytest.mark.parametrize(
-    ("build", "config"), [(setups.alignment, AlignConfig()), (setups.state_prediction, StateConfig())]
+    ("build", "store", "config"),
+    [
+        (setups.alignment, 1, AlignConfig()),
+        (setups.state_prediction, 1, StateConfig()),
+        (setups.end_to_end, 0, StateConfig()),
+    ],
 )
-def test_padding_does_not_change_an_examples_loss(lineage, stores, build, config):
-    objective, examples, _ = build(lineage, stores[1], config)
+def test_padding_does_not_change_an_examples_loss(lineage, stores, build, store, config):
+    objective, examples, _ = build(lineage, stores[store], config)
     alone = torch.cat([objective(batch_of(examples, [index])) for index in range(3)])
     torch.testing.assert_close(objective(batch_of(examples, range(3))), alone, atol=1e-4, rtol=0)
 

@@ -11,7 +11,7 @@ from turncue.audio.effects import synthetic_room
 from turncue.core.clock import Samples, Span
 from turncue.corpus.schema import Label, Row
 
-Pool = Literal["speech", "backchannel", "brief", "late", "request", "aside", "noise"]
+Pool = Literal["speech", "backchannel", "brief", "late", "request", "not_addressed", "noise"]
 _BRIEF_S = 0.9
 
 
@@ -20,7 +20,7 @@ def pool_of(label: Label | None, spans: Sequence[Span], intent_time: float | Non
     if not spans or label is None:
         return None
     if label is Label.NOT_ADDRESSED:
-        return "aside"
+        return "not_addressed"
     if label is Label.BACKCHANNEL:
         return "backchannel"
     if spans[-1][1] - spans[0][0] < _BRIEF_S:
@@ -31,7 +31,7 @@ def pool_of(label: Label | None, spans: Sequence[Span], intent_time: float | Non
 def talk_pools(rows: Sequence[Row]) -> dict[str, list[Row]]:
     return {"speech": [row for row in rows if row.spans]} | {
         pool: [row for row in rows if pool_of(row.label, row.spans, row.intent_time) == pool]
-        for pool in ("backchannel", "brief", "late", "request", "aside")
+        for pool in ("backchannel", "brief", "late", "request", "not_addressed")
     }
 
 

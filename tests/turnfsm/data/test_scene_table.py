@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -9,13 +10,21 @@ import yaml
 
 from turncue import TurncueError
 from turncue.audio.effects import rms
+from turncue.audio.spans import levels_db
 from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label
 from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EVENT_KINDS
 from turncue.turnfsm.data.scenes import compose
 from turncue_flows.recipes.recipe import load_recipe
 
-CLEAN = ["noisy_share=0", "room_share=0", "telephone_share=0", "colour_share=0", "level_db=[-20, -20]"]
+CLEAN = [
+    "noisy_share=0",
+    "room_share=0",
+    "telephone_share=0",
+    "colour_share=0",
+    "babble_share=0",
+    "level_db=[-20, -20]",
+]
 
 
 def scenes_with(rows, *settings, overlap_s=None):
@@ -44,6 +53,26 @@ def test_a_recipe_adds_a_kind_of_its_own(sample_rows):
     scenes = scenes_with(sample_rows, *only(None), aside, overlap_s=10)
     assert {turn.label for turn in turns_of(scenes)} == {Label.NOT_ADDRESSED}
     assert all(10 ** (-65 / 20) < rms(audio) < 10 ** (-45 / 20) for audio, _ in scenes)
+
+
+def test_backchannels_come_several_in_a_row_with_their_sound_where_their_spans_are(sample_rows):
+    settings = ["events.backchannels.in_a_row=[3, 3]", "in_a_row_gap_s=[0.5, 0.5]", "voice_change_share=0"]
+    for audio, turns in scenes_with(sample_rows, *only("backchannels"), *settings, overlap_s=30):
+        for turn in turns:
+            gaps = [(end, start) for (_, end), (start, _) in pairwise(turn.spans) if abs(start - end - 0.5) < 0.01]
+            assert turn.label is Label.BACKCHANNEL and len(gaps) == 2
+            for end, start in gaps:
+                quiet, word = (audio[round(16000 * time) :][:3200] for time in (end + 0.15, start))
+                assert rms(word) > 5 * rms(quiet)
+
+
+def test_babble_fills_the_silence_at_the_level_asked_for(sample_rows):
+    def quietest_db(*settings):
+        ((audio, _),) = scenes_with(sample_rows, *only("brief"), *settings, overlap_s=1)
+        return np.percentile(levels_db(audio), 30)
+
+    assert quietest_db() < -65
+    assert -50 < quietest_db("babble_share=1", "babble_snr_db=[20, 20]") < -38
 
 
 def test_the_table_drives_turn_scenes_too(sample_rows):

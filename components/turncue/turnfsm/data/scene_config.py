@@ -49,7 +49,7 @@ EVENT_KINDS: dict[str, dict[str, Any]] = {
     "request": {"weight": 24, "rows": ("request",), "keep_s": (1.1, 2), "label": "complete"},
     "word": {"weight": 5, "rows": ("request",), "one_word": True},
     "far_field": {"weight": 28, "keep_s": (0.5, 3), **_ANY_VOICE, **_FAR},
-    "aside": {"weight": 8, "rows": ("aside",), "augment": ("excerpt", "pad"), "gain_db": (-20, 0)},
+    "not_addressed": {"weight": 8, "rows": ("not_addressed",), "augment": ("excerpt", "pad"), "gain_db": (-20, 0)},
     "noise": {"weight": 14, "rows": ("noise",), "keep_s": (0.4, 2.5), "augment": ("excerpt", "pad")},
 }
 
