@@ -8,7 +8,7 @@ data:
     phone_sentences: {copies: 3}
     dictation: {teacher: false, copies: 6}
     synthetic*: {teacher: false, copies: 2}
-    librispeech*: {role: holds}
+    librispeech*: {role: holds, teacher: false}
     common_voice_en: {copies: 2, teacher: false}
     esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
     coughs: {role: noise}
