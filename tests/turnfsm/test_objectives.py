@@ -106,11 +106,13 @@ def test_tuning_has_stage_twos_loss(lineage, stores, tmp_path):
     torch.testing.assert_close(tuning.objective(batch_of(tuning.train, range(3))), expected, atol=1e-3, rtol=0)
 
 
-def test_a_tuned_encoder_replaces_that_of_the_bundle_that_it_started_from(lineage, tmp_path):
-    start = setups.Lineage(lineage.config, resolve(None), ())
-    position = start.encoder().front_end.position.detach() + 1
-    save_file({"encoder.front_end.position": position}, trained := tmp_path / "trained.safetensors")
-    assert torch.equal(replace(start, trained=(trained,)).model().encoder.front_end.position, position)
+@pytest.mark.parametrize("share", [1, 0.6])
+def test_tuned_weights_have_their_share_beside_the_bundle_that_they_started_from(lineage, tmp_path, share):
+    start, name = setups.Lineage(lineage.config, resolve(None), ()), "encoder.front_end.position"
+    expected = start.model().state_dict()
+    save_file({name: expected[name] + 1}, trained := tmp_path / "trained.safetensors")
+    expected[name] = expected[name] + share
+    torch.testing.assert_close(replace(start, trained=(trained,), last_share=share).model().state_dict(), expected)
 
 
 @pytest.mark.parametrize(

@@ -49,3 +49,7 @@ class StateConfig(TargetSchedule):
     pause_weights: dict[str, NonNegativeFloat] = Field({}, description="How much each source's pauses count.")
     tasks: Literal["both", "completeness", "rejection"] = Field("both", description="The other gets a fixed answer.")
     single_path: bool = Field(False, description="Ask about ends and validity only along the labelled path.")
+
+
+class TuneConfig(StateConfig):
+    share: float = Field(1, gt=0, le=1, description="Of the tuned weights in the model; the rest is as before tuning.")

@@ -35,6 +35,7 @@ class Lineage:
     config: ModelConfig
     bundle: Path | None
     trained: tuple[Path, ...]
+    last_share: float = 1  # below 1, the last stage's weights are averaged with those that it started from
 
     @property
     def files(self) -> list[Path]:
@@ -63,7 +64,11 @@ class Lineage:
 
     def _apply(self, module: nn.Module, prefix: str) -> None:
         for file in self.trained:
+            before = module.state_dict()
             load_trained(module, file, prefix, assign=True)
+            if file == self.trained[-1] and self.last_share < 1:
+                for name, weight in module.state_dict().items():
+                    weight.lerp_(before[name].to(weight), 1 - self.last_share)
 
 
 def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:

@@ -27,7 +27,7 @@ from turncue.hithink.config import (
 from turncue.llm.config import JudgeConfig
 from turncue.tape.config import CallConfig, SpeechConfig, TapeEvaluation, TapeFormat, TapeGate, TapeSchedule
 from turncue.training.config import ComputeConfig, Schedule
-from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig
+from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig, TuneConfig
 from turncue.turnfsm.data.scene_config import SceneConfig
 from turncue.turnfsm.model.config import ModelConfig
 from turncue_flows.core.overrides import merged, validated, with_overrides
@@ -80,7 +80,7 @@ class Recipe(AudioRecipe):
     encoder: DistilConfig = DistilConfig()
     align: AlignConfig | None = AlignConfig()
     train: StateConfig | None = StateConfig()
-    tune: StateConfig | None = Field(None, description="Stage two's task again, with the encoder learning too.")
+    tune: TuneConfig | None = Field(None, description="Stage two's task again, with the encoder learning too.")
     export: Literal["int8", "float32", "bfloat16"] = "int8"
     sleep: SleepConfig | None = Field(None, description="By default, as in the model that it starts from.")
     evaluate: EvaluationConfig = EvaluationConfig()

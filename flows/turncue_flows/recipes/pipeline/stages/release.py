@@ -161,7 +161,7 @@ EXPORT = Stage(
     "export",
     needs=("scenes", *NAMES),
     reads=lambda context: [*WEIGHTS, *(f"scenes/{file.name}" for file in _typical_scenes(context))],
-    settings=lambda run: [run.recipe.export, run.sleep],
+    settings=lambda run: [run.recipe.export, run.sleep, run.recipe.tune and run.recipe.tune.share],
     work=_export,
     describe=describe_export,
 )

@@ -24,7 +24,9 @@ def lineage_of(context: Context) -> "Lineage":
     from turncue.turnfsm.setups import Lineage
 
     trained = tuple(context.inputs[name].folder / TRAINED for name in NAMES if name in context.inputs)
-    return Lineage(context.run.recipe.model, context.run.start_bundle, trained)
+    recipe = context.run.recipe
+    share = recipe.tune.share if recipe.tune and "tune" in context.inputs else 1
+    return Lineage(recipe.model, context.run.start_bundle, trained, share)
 
 
 def _transcripts(context: Context) -> list[str]:
@@ -118,7 +120,12 @@ TRAIN = Stage(
 TUNE = Stage(
     "tune",
     needs=("scenes", "encoder", "align", "train"),
-    settings=lambda run: [run.recipe.tune, run.recipe.model, run.start_weights, common_settings(run)],
+    settings=lambda run: [
+        run.recipe.tune and run.recipe.tune.model_dump(exclude={"share"}),  # which only export needs
+        run.recipe.model,
+        run.start_weights,
+        common_settings(run),
+    ],
     work=_tune,
     describe=describe_training,
     applies=lambda run: run.recipe.tune is not None,
