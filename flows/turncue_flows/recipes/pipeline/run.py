@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from typing import Any, Generic
 
@@ -150,8 +151,8 @@ class Run(Generic[OfKind]):
         settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
-        for section, name in (("data", "sources"), ("train", "pause_weights"), ("train", "source_weights")):
-            if name in settings[section]:
+        for section, name in product(("data", "train", "tune"), ("sources", "pause_weights", "source_weights")):
+            if name in (settings.get(section) or {}):
                 settings[section][name] = str(settings[section][name])
         identity = fingerprint([settings, self.start_weights, self.code])
         tracker = Tracker(self.workdir, identity, self.recipe.name, settings)
