@@ -1,4 +1,4 @@
-description: The bundled model. It tunes all of the model of release 0.1.0 on the corpora that the model card lists.
+description: Tunes all of a model on real callers. From the model of release 0.1.0, it gives the bundled one.
 start_from: bundled
 data:
   dev_share: 0
@@ -26,6 +26,8 @@ tune:
   weight_decay: 0.05
   teacher_weight: 0.3
   feature_dropout: 0.2
+  # All of the tuned weights would do a little better on these corpora, and worse on those left out of training.
+  share: 0.7
   checkpoint_steps: 250
   dev_examples: 64
-evaluate: {smart_turn: true}
+evaluate: {smart_turn: true, wait_budgets_s: {low: 0.9, medium: 0.6, high: 0.45}}

@@ -1,4 +1,4 @@
-description: The bundled model, from pretrained models and the corpora that its model card lists.
+description: The base of the bundled model, from pretrained models and the corpora that its model card lists.
 data:
   dev_share: 0
   test_share: 0

@@ -92,7 +92,7 @@ def test_scenes_hold_every_row_once_and_only_legal_targets(sample_rows):
 
 
 def test_spans_follow_the_audio_through_speed_changes_and_stretched_pauses(sample_rows):
-    dry = SceneConfig(noisy_share=0, room_share=0, distant_share=0, echo_share=0, level_db=(-20, -20))
+    dry = SceneConfig(noisy_share=0, babble_share=0, room_share=0, distant_share=0, echo_share=0, level_db=(-20, -20))
     speech = [row for row in sample_rows if row.spans]
     for audio, turns in compose(speech, Surroundings([], []), dry, np.random.default_rng(0)):
         levels, spans = levels_db(audio), [span for turn in turns for span in turn.spans]
