@@ -105,6 +105,7 @@ stages:
     params:
     - compute.precision
     - start_from
+    - train
     outs:
     - results/stages/features.json
   train:
@@ -159,6 +160,7 @@ stages:
     - export
     - sleep
     - start_from
+    - tune
     outs:
     - results/stages/export.json
   evaluate:

@@ -41,12 +41,15 @@ scenes:
   hiss_slope: [0.0, 2.2]
   hiss_only_share: 0.65
   hiss_under_noise: [0.0, 0.5]
+  babble_share: 0.08
+  babble_snr_db: [8.0, 28.0]
   colour_share: 0.5
   level_db: [-44.0, -16.0]
   telephone_share: 0.35
   copies: 2
   length_s: 14.0
   overlap_hours: 0.5
+  replay_sample: true
   sound_share: 0.16
   fragment_share: 0.08
   long_lead_share: 0.05
@@ -79,7 +82,8 @@ scenes:
   after_holds_s: [0.6, 1.2]
   loudspeaker_share: 0.4
   far_field_wet: [1.0, 5.0]
-  distant_share: 0.05
+  in_a_row_gap_s: [0.1, 0.8]
+  distant_share: 0.12
   distant_wet: [1.5, 4.0]
   distant_gain_db: [-22.0, -10.0]
   echo_share: 0.3
@@ -122,6 +126,7 @@ train:
   pause_weights: {}
   tasks: both
   single_path: false
+tune: null
 export: int8
 sleep: null
 evaluate:
