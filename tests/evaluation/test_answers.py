@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from turncue.audio.spans import within
 from turncue.bundle.policy import Policy
@@ -39,3 +40,9 @@ def test_a_yes_is_quick_and_takes_in_no_more_speech_than_it_must():
     )
     assert 0 < delays(yes, answer)[0] <= QUICK_S
     assert delays(longer, answer)[0] > 0
+
+
+@pytest.mark.parametrize("kind", ["digits", "open"])
+def test_a_patient_kind_is_never_easier_to_convince_than_the_plain_policy(kind):
+    doubting = POLICY.model_copy(update={"end": 0.75})
+    assert calibrate_answer(kind, [turn((0.4, 6))], [], "model", doubting).end >= 0.75

@@ -37,7 +37,7 @@ def calibrate_answer(
         margins = (0,) if kind == "yes_no" else _MARGINS_S
         return sum(is_cut_off(each) for by in margins for each in delays(_sooner(answer, by), [*turns, *others]))
 
-    overruns = {answer: overrun(answer) for answer in _candidates(kind)}
+    overruns = {answer: overrun(answer) for answer in _candidates(kind, policy)}
     least = min(overruns.values())
     return min((answer for answer, over in overruns.items() if over == least), key=cutoffs)
 
@@ -52,16 +52,17 @@ def wait_of(delays: Sequence[float]) -> float:
     return next((delay for delay in delays if delay >= EARLY_S), TRAILING_S)
 
 
-def _candidates(kind: Expect) -> Iterator[AnswerPolicy]:
+def _candidates(kind: Expect, policy: Policy) -> Iterator[AnswerPolicy]:
+    # With a lower `end`, asking for patience would cut off some callers whom the plain policy waits for.
+    ends = (policy.end, round((1 + 2 * policy.end) / 3, 2))
     if kind == "yes_no":
         for silence, brief in product((0.24, 0.16), (0.96, 0.8, 0.64)):
             yield AnswerPolicy(brief_s=brief, brief_silence_s=silence)
     elif kind == "open":
-        for end, silence, factor in product((0.5, 0.6, 0.7), (0.64, 0.8, 0.96, 1.12), (0, 1.25, 1.5)):
+        for end, silence, factor in product(ends, (0.64, 0.8, 0.96, 1.12), (0, 1.25, 1.5)):
             yield AnswerPolicy(end=end, min_silence_s=silence, timeout_s=3, pause_factor=factor)
     else:
-        # An `end` of 0 would answer sooner on dictation, and be deaf to a sentence that is plainly unfinished.
-        for end, silence, timeout, brief in product((0.2, 0.3, 0.5), (0.48, 0.64, 0.8, 0.96), (1.76, 2), (2.4, 3.2, 4)):
+        for end, silence, timeout, brief in product(ends, (0.48, 0.64, 0.8, 0.96), (1.76, 2), (2.4, 3.2, 4)):
             yield AnswerPolicy(
                 end=end,
                 min_silence_s=silence,
