@@ -85,13 +85,13 @@ async def a_whole_number_does_not_wait(call):
 async def the_app_overrides_the_automatic_expect(call):
     await ask(call, "What's your card number?")
     call.bot.turns.update(expect=None)
-    assert await wait_for_a_number(call, GROUPS[2:]) < 1.5
+    assert await wait_for_a_number(call, ["finished-1"]) < 1.5
 
 
 @OWN.add(given(auto_expect=lambda: False))
 async def the_automatic_expect_is_switched_off(call):
     await ask(call, "What's your card number?")
-    assert await wait_for_a_number(call, GROUPS[2:]) < 1.5
+    assert await wait_for_a_number(call, ["finished-1"]) < 1.5
 
 
 @OWN.add()

@@ -15,11 +15,11 @@ BACKCHANNEL = DONE._replace(p_backchannel=0.9)
 DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 
-def run(*stretches, close=False, expect=None):
+def run(*stretches, close=False, expect=None, policy=None):
     """Each stretch is a number of steps, their probabilities, and optionally playback."""
     steps = [(probabilities, bool(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
-    machine = TurnMachine(Policy())
-    machine.follow(Policy(), default_answers().get(expect))
+    machine = TurnMachine(policy := policy or Policy())
+    machine.follow(policy, default_answers().get(expect))
     events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
     events += machine.close(round(len(steps) * 0.08, 2), steps[-1][1]) if close else []
     return [(event.type, event.time, *([event.reason] if event.reason else [])) for event in events]
@@ -92,6 +92,12 @@ def test_a_noise_after_a_request_does_not_reject_the_request():
 
 def test_brief_agreement_during_playback_is_a_backchannel():
     assert run((4, TALK, True), (9, BACKCHANNEL, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
+
+
+@pytest.mark.parametrize(("p_interrupt", "last"), [(0.05, "turn_rejected"), (0.3, "turn_end")])
+def test_a_blip_over_the_agent_is_answered_only_if_it_may_be_a_request(p_interrupt, last):
+    policy = Policy(barge_in={"least_intent": 0.15})
+    assert run((1, TALK, True), (9, DONE._replace(p_interrupt=p_interrupt), True), policy=policy)[-1][0] == last
 
 
 def test_a_backchannel_within_half_a_second_of_the_end_of_playback_is_an_answer():

@@ -7,7 +7,7 @@ import shutil
 import numpy as np
 import pytest
 
-from support.listening import assert_same, hear, of_type
+from support.listening import DIGITS_WAIT_S, assert_same, hear, of_type
 from turncue import Detector, TurncueError, bundle
 from turncue.bundle.policy import default_answers
 from turncue.client import AsyncStream
@@ -20,7 +20,7 @@ def waits(events):
 def test_expect_lasts_until_the_next_turn_end_and_the_rest_until_changed(detector, two_turns):
     usual = waits(detector.stream().push(two_turns))
     stream = detector.stream(expect="digits")
-    assert waits(stream.push(two_turns)) == [2, usual[1]]
+    assert waits(stream.push(two_turns)) == [DIGITS_WAIT_S, usual[1]]
     assert stream.expect is None
     stream.update(min_silence_s=2.72)  # beyond the model's timeout
     assert waits(stream.push(two_turns)) == [2.72, 2.72]
@@ -30,7 +30,7 @@ def test_expect_lasts_until_the_next_turn_end_and_the_rest_until_changed(detecto
 
 def test_expect_can_be_kept(detector, two_turns):
     stream = detector.stream(expect="digits", keep_expect=True)
-    assert (waits(stream.push(two_turns)), stream.expect) == ([2, 2], "digits")
+    assert (waits(stream.push(two_turns)), stream.expect) == ([DIGITS_WAIT_S] * 2, "digits")
 
 
 def test_clearing_expect_in_a_pause_ends_the_turn_at_once(detector, two_turns):

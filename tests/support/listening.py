@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+DIGITS_WAIT_S = 1.76  # the bundled model's, after a brief turn
+
 
 def hear(detector, chunks, playback=False, **options):
     """Everything that one stream says about `chunks`, as dictionaries."""

@@ -140,6 +140,8 @@ class TurnMachine:
             return [self._submit(reason)]
         if self._probabilities.p_backchannel >= self._probabilities.p_interrupt:
             return [self._finish(State.BACKCHANNEL, "backchannel", self._probabilities.p_backchannel)]
+        if reason == "complete" and self._probabilities.p_interrupt < self.policy.barge_in.least_intent:
+            return [self._finish(State.REJECT, "turn_rejected", 1 - self._probabilities.p_interrupt, "not_addressed")]
         return [self._interrupt(), self._submit(reason)]
 
     def _is_valid(self) -> bool:

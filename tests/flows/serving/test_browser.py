@@ -19,6 +19,7 @@ import soxr
 from playwright.sync_api import expect, sync_playwright
 
 from support.commands import environment, json_lines, turncue
+from support.listening import DIGITS_WAIT_S
 from support.server import served
 from turncue.corpus.schema import Label, write_rows
 
@@ -218,7 +219,7 @@ def test_the_expected_answer_holds_for_the_microphone_and_for_a_file(address, re
         expect(status).to_contain_text("expecting digits")
         expect(cells(page, "turn_end").nth(1)).to_be_visible()
         waits = [event["time"] - event["end"] for event in said if event["type"] == "turn_end"]
-        assert waits[:2] == pytest.approx([2, 2])
+        assert waits[:2] == pytest.approx([DIGITS_WAIT_S] * 2)
         play(page, file)
         expect_events_of_detect(page, file, "--expect", "digits")
 

@@ -13,7 +13,7 @@ from websockets.sync.client import connect
 
 from support.bundles import crashing, with_policy
 from support.commands import json_lines, turncue, wait_for
-from support.listening import assert_same, hear, of_type
+from support.listening import DIGITS_WAIT_S, assert_same, hear, of_type
 from support.replica import replica
 from support.server import converse, last_words, metric
 from support.traffic import assert_whole_turns
@@ -181,11 +181,11 @@ def test_every_setting_on_the_socket_does_what_it_does_in_the_library(detector, 
 def test_expect_holds_for_a_whole_file_wherever_it_is_detected(two_turns, tmp_path):
     soundfile.write(path := tmp_path / "call.wav", two_turns, 16000)
     here = json_lines(turncue("detect", path, "--json", "--expect", "digits"))
-    assert waits_of(here) == [2, 2]
+    assert waits_of(here) == [DIGITS_WAIT_S] * 2
     with replica() as running:
         assert_same(json_lines(turncue("detect", path, "--json", "--expect", "digits", "--url", running.address)), here)
         url = f"http://{running.address}/v1/detect?expect="
-        assert waits_of(httpx.post(url + "digits", content=path.read_bytes()).json()["events"]) == [2, 2]
+        assert waits_of(httpx.post(url + "digits", content=path.read_bytes()).json()["events"]) == [DIGITS_WAIT_S] * 2
         refusal = httpx.post(url + "number", content=path.read_bytes())
     assert refusal.is_client_error and "yes_no" in refusal.json()["message"]
 
@@ -204,7 +204,7 @@ def test_the_champion_takes_over_what_is_still_expected(detector, two_turns, tmp
         else:
             said = converse(running.address, [{"type": "update", "expect": "digits"}, audio])
         wait_for(lambda: any(report.failed for report in running.reports), 30)
-    assert [wait == 2 for wait in waits_of(said)] == [True, False]
+    assert [wait == DIGITS_WAIT_S for wait in waits_of(said)] == [True, False]
 
 
 @pytest.mark.slow
@@ -235,7 +235,7 @@ def test_a_client_carries_over_what_is_still_expected(detector, two_turns, lost_
             running.end_calls()
         with replica(port):
             events += stream.push(two_turns[cut:]) + stream.close()
-    assert [wait == 2 for wait in waits_of([event.to_dict() for event in events])] == [True, False]
+    assert [wait == DIGITS_WAIT_S for wait in waits_of([event.to_dict() for event in events])] == [True, False]
 
 
 @pytest.mark.slow
