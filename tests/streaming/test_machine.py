@@ -94,10 +94,12 @@ def test_brief_agreement_during_playback_is_a_backchannel():
     assert run((4, TALK, True), (9, BACKCHANNEL, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
 
 
-@pytest.mark.parametrize(("p_interrupt", "last"), [(0.05, "turn_rejected"), (0.3, "turn_end")])
-def test_a_blip_over_the_agent_is_answered_only_if_it_may_be_a_request(p_interrupt, last):
+@pytest.mark.parametrize(
+    ("steps", "p_interrupt", "last"), [(1, 0.05, "turn_rejected"), (1, 0.3, "turn_end"), (4, 0.05, "turn_end")]
+)
+def test_a_blip_over_the_agent_is_answered_only_if_it_may_be_a_request(steps, p_interrupt, last):
     policy = Policy(barge_in={"least_intent": 0.15})
-    assert run((1, TALK, True), (9, DONE._replace(p_interrupt=p_interrupt), True), policy=policy)[-1][0] == last
+    assert run((steps, TALK, True), (9, DONE._replace(p_interrupt=p_interrupt), True), policy=policy)[-1][0] == last
 
 
 def test_a_backchannel_within_half_a_second_of_the_end_of_playback_is_an_answer():

@@ -10,6 +10,7 @@ from turncue.streaming.barge_in import Talker
 from turncue.streaming.events import Event, EventType, FrameProbabilities, Reason
 
 _SLACK_S = 1e-6
+_BLIP_S = 2 * STEP_S  # shorter than a word
 
 
 @dataclass(slots=True)
@@ -140,7 +141,9 @@ class TurnMachine:
             return [self._submit(reason)]
         if self._probabilities.p_backchannel >= self._probabilities.p_interrupt:
             return [self._finish(State.BACKCHANNEL, "backchannel", self._probabilities.p_backchannel)]
-        if reason == "complete" and self._probabilities.p_interrupt < self.policy.barge_in.least_intent:
+        assert self._turn is not None
+        is_blip = reason == "complete" and self._turn.end - self._turn.start <= _BLIP_S + _SLACK_S
+        if is_blip and self._probabilities.p_interrupt < self.policy.barge_in.least_intent:
             return [self._finish(State.REJECT, "turn_rejected", 1 - self._probabilities.p_interrupt, "not_addressed")]
         return [self._interrupt(), self._submit(reason)]
 
