@@ -4,7 +4,6 @@ Run it with .venv-frameworks/bin/python, which `make test` builds. It prints a M
 fails a scene that the defaults pass. Scenes that need TURNCUE_TEST_DATA are left out without it.
 """
 
-import asyncio
 import sys
 import traceback
 from importlib import import_module
@@ -28,14 +27,12 @@ def main(
 ) -> None:
     logger.remove()
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests/frameworks"))
-    bot, own, shared = map(import_module, ("in_pipecat", "pipecat_scenes", "scenes"))
+    bot, own, shared, runner = map(import_module, ("in_pipecat", "pipecat_scenes", "scenes", "runner"))
     # Those at other rates belie the pipeline's own, which Silero goes by.
-    scenes = [own.Scene(script.__name__, script) for script in shared.SCENES if "_at_" not in script.__name__]
+    scenes = [bot.scene(script) for script in shared.SCENES if "_at_" not in script.__name__]
     scenes = [scene for scene in (*scenes, *own.SCENES) if only in scene.name]
-    ours, theirs = (
-        asyncio.run(own.play_all(scenes, at_once, turns=turns)) for turns in (bot.with_turncue, bot.with_defaults)
-    )
-    played = [scene for scene in scenes if not isinstance(ours[scene], own.pytest.skip.Exception)]
+    ours, theirs = (runner.play_all(scenes, at_once, turns=turns) for turns in (bot.with_turncue, bot.with_defaults))
+    played = [scene for scene in scenes if not isinstance(ours[scene], runner.pytest.skip.Exception)]
     print("| Scene | turncue | Pipecat's defaults |\n|---|---|---|")
     for scene in played:
         print(f"| {scene.name.replace('_', ' ').capitalize()} | {verdict(ours[scene])} | {verdict(theirs[scene])} |")

@@ -11,7 +11,8 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, Agent, llm, stt, tts, ut
 from livekit.agents.voice import io
 
 from by_ear import words_in
-from scenes import REPLY
+from runner import Scene
+from scenes import REPLY, Call
 from turncue.integrations.livekit import TurncueSession
 
 
@@ -183,3 +184,33 @@ async def running(call, agent=None, **options):
     async with session_of(call, **options) as session:
         await session.start(agent or Agent(instructions=""))
         yield session
+
+
+class Scenes(list):
+    def add(self, script=None, **variants):
+        """A variant is a name, and the script's arguments after the call."""
+        if script is None:
+            return lambda script: self.add(script, **variants)
+        for name, arguments in (variants or {"": ()}).items():
+            self.append(Scene(f"{script.__name__} {name}".strip(), lambda given=arguments: script(Call(), *given)))
+        return script
+
+
+def heard(session, name):
+    events = []
+    session.on(name, lambda event: events.append(event))
+    return events
+
+
+def said(session, role):
+    return [message.text_content for message in session.history.messages() if message.role == role]
+
+
+def calls_tool(name, **arguments):
+    """In its first reply."""
+    return lambda chat: REPLY if any(item.type == "function_call" for item in chat.items) else (name, arguments)
+
+
+async def settled(call, replies=1):
+    await call.until(lambda: len(call.replies) >= replies)
+    await call.wait(1.5)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
 from pipecat.audio.vad.silero import SileroVADAnalyzer
@@ -19,7 +19,8 @@ from pipecat.transports.base_output import BaseOutputTransport
 from pipecat.transports.base_transport import TransportParams
 from pipecat.workers.runner import WorkerRunner
 
-from scenes import REPLY
+from runner import Scene
+from scenes import REPLY, Call
 from turncue.integrations.pipecat import turn_strategies
 
 
@@ -166,3 +167,37 @@ async def running(call, turns=with_turncue, *, stt=None, llm=None, params=None, 
         feed.cancel()
         await worker.cancel()
         await running
+
+
+def scene(script, setting=None, name=None):
+    """`setting` is an async context manager of the call, which gives options for `running`."""
+
+    async def in_a_bot(turns=with_turncue):
+        async with AsyncExitStack() as stack:
+            call = Call()
+            options = await stack.enter_async_context(setting(call)) if setting else {}
+            await stack.enter_async_context(running(call, **{"turns": turns} | options))
+            await call.wait(0.5)
+            await script(call)
+        return call
+
+    return Scene(name or script.__name__, in_a_bot)
+
+
+class Scenes(list):
+    def add(self, setting=None, name=None):
+        def added(script):
+            self.append(scene(script, setting, name))
+            return script
+
+        return added
+
+
+def given(**options):
+    """Each option is a function, since a call needs objects of its own."""
+
+    @asynccontextmanager
+    async def setting(call):
+        yield {name: make() for name, make in options.items()}
+
+    return setting

@@ -5,7 +5,7 @@ import asyncio
 import io
 import os
 import time
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 import numpy as np
@@ -24,60 +24,10 @@ from pipecat.services.openai.stt import OpenAIRealtimeSTTService, OpenAISTTServi
 from pipecat.turns.user_mute import AlwaysUserMuteStrategy
 
 import in_pipecat
+from in_pipecat import Scenes, given
 from realtime_server import RealtimeServer
 from scenes import GROUPS, Call, clip, dictate
-from turncue.streaming.detector import bundled_detector
 from vendors import Vendors
-
-
-class Scenes(list):
-    def add(self, setting=None, name=None):
-        """`setting` is an async context manager of the call, which gives options for `in_pipecat.running`."""
-
-        def added(scene):
-            self.append(Scene(name or scene.__name__, scene, setting))
-            return scene
-
-        return added
-
-
-class Scene:
-    def __init__(self, name, script, setting=None):
-        self.name, self._script, self._setting = name, script, setting
-
-    async def play(self, turns=in_pipecat.with_turncue):
-        async with asyncio.timeout(90), AsyncExitStack() as stack:
-            call = Call()
-            options = await stack.enter_async_context(self._setting(call)) if self._setting else {}
-            await stack.enter_async_context(in_pipecat.running(call, **{"turns": turns} | options))
-            await call.wait(0.5)
-            await self._script(call)
-        return call
-
-
-async def play_all(scenes, at_once, **options):
-    """Each one's call, or its failure."""
-    room = asyncio.Semaphore(at_once)
-
-    async def play(scene):
-        async with room:
-            try:
-                return await scene.play(**options)
-            except (Exception, pytest.skip.Exception) as failure:
-                return failure
-
-    bundled_detector()
-    return dict(zip(scenes, await asyncio.gather(*map(play, scenes)), strict=True))
-
-
-def given(**options):
-    """Each option is a function, since a call needs objects of its own."""
-
-    @asynccontextmanager
-    async def setting(call):
-        yield {name: make() for name, make in options.items()}
-
-    return setting
 
 
 def recordings(name, count, *filters):

@@ -3,7 +3,6 @@
 import asyncio
 import io
 import time
-import warnings
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -81,15 +80,6 @@ class Call:
         await self.say("answer-0")
         await self.until(lambda: self.is_speaking)
         await self.wait(3.2)  # LiveKit lets nothing interrupt the first three seconds
-
-
-def check(outcome, play_alone):
-    """Side by side on a busy machine, scenes fall behind real time. One that failed so must pass on its own."""
-    if isinstance(outcome, Exception):
-        warnings.warn(f"played again, after {outcome!r}", stacklevel=2)
-        asyncio.run(play_alone())
-    elif isinstance(outcome, BaseException):  # a skip
-        raise outcome
 
 
 def in_numerals():
@@ -184,6 +174,28 @@ async def a_turn_ends_though_the_microphone_is_muted(call):
     assert call.replies == [[text]]
 
 
+def whispered(samples):
+    """Each moment's spectral envelope, on noise in place of the voice's pitch."""
+    width, hop, rng = 512, 128, np.random.default_rng(0)
+    window, whisper = np.hanning(width), np.zeros(len(samples) + width)
+    padded = np.pad(samples, (0, width))
+    for first in range(0, len(samples), hop):
+        cepstrum = np.fft.irfft(np.log(np.abs(np.fft.rfft(window * padded[first : first + width])) + 1e-9))
+        cepstrum[30:-29] = 0  # the pitch lies here
+        breath = np.exp(np.fft.rfft(cepstrum).real + 2j * np.pi * rng.random(width // 2 + 1))
+        whisper[first : first + width] += window * np.fft.irfft(breath)
+    whisper = np.diff(whisper)[: len(samples)]  # a whisper has little bass
+    return 0.25 * whisper * samples.std() / whisper.std()
+
+
+async def a_whispering_caller_is_answered(call):
+    samples, text = clip("finished-1")
+    await call.say((whispered(samples), text))
+    await call.until(lambda: call.replies)
+    await call.wait(1.5)
+    assert call.replies == [[text]]
+
+
 async def a_server_that_is_down_leaves_the_call_to_the_bundled_model(call):
     text = await call.say("finished-1")
     await call.until(lambda: call.replies)
@@ -199,4 +211,5 @@ SCENES = [
     a_second_thought_drops_the_pending_reply_and_one_covers_both,
     a_pending_reply_outlasts_a_sound_with_no_words,
     a_turn_ends_though_the_microphone_is_muted,
+    a_whispering_caller_is_answered,
 ]

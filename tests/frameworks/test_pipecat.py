@@ -18,7 +18,9 @@ from pipecat.utils.base_object import BaseObject
 import in_pipecat
 import pipecat_scenes
 import scenes
-from pipecat_scenes import Scenes, ask, given, is_answered_once, play_all
+from in_pipecat import Scenes, given
+from pipecat_scenes import ask, is_answered_once
+from runner import check, chosen, each_of, play_all
 from scenes import GROUPS, dictate
 from turncue import Detector, TurncueError
 from turncue.integrations.pipecat import TurncueAnalyzer, TurncueFrame, TurncueMetricsData
@@ -157,13 +159,12 @@ ALL = [*pipecat_scenes.SCENES, *OWN]
 
 @pytest.fixture(scope="module")
 def outcomes(request):
-    chosen = [item.callspec.params["scene"] for item in request.session.items if item.function is test_scene]
-    return asyncio.run(play_all(chosen, at_once=18))
+    return play_all(chosen(request), at_once=18)
 
 
-@pytest.mark.parametrize("scene", ALL, ids=lambda scene: scene.name)
+@each_of(ALL)
 def test_scene(outcomes, scene):
-    scenes.check(outcomes[scene], scene.play)
+    check(outcomes, scene)
 
 
 class Transport(BaseObject):

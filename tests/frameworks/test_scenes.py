@@ -1,6 +1,7 @@
 import asyncio
 import gc
 import socket
+from functools import partial
 
 import livekit.agents.inference.eot.transports
 import livekit.agents.inference.vad
@@ -9,6 +10,7 @@ import pytest
 import in_livekit
 import in_pipecat
 import scenes
+from runner import Scene, check, chosen, each_of, play_all
 from scenes import Call
 from turncue import Detector
 from turncue.streaming.detector import bundled_detector
@@ -30,25 +32,20 @@ async def play(running, scene, call=None, **options):
         await scene(call)
 
 
-@pytest.fixture(scope="module", params=FRAMEWORKS)
-def running(request):
-    return FRAMEWORKS[request.param]
-
-
 @pytest.fixture(scope="module")
-def outcomes(running):
-    """The scenes run side by side, as the calls of one process would."""
-
-    async def play_all():
-        return await asyncio.gather(*(play(running, scene) for scene in scenes.SCENES), return_exceptions=True)
-
-    bundled_detector()
-    return dict(zip(scenes.SCENES, asyncio.run(play_all()), strict=True))
+def outcomes(request):
+    return play_all(chosen(request), at_once=len(scenes.SCENES))
 
 
-@pytest.mark.parametrize("scene", scenes.SCENES, ids=lambda scene: scene.__name__)
-def test_scene(running, outcomes, scene):
-    scenes.check(outcomes[scene], lambda: play(running, scene))
+@each_of(
+    [
+        Scene(f"{framework}-{script.__name__}", partial(play, running, script))
+        for framework, running in FRAMEWORKS.items()
+        for script in scenes.SCENES
+    ]
+)
+def test_scene(outcomes, scene):
+    check(outcomes, scene)
 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)

@@ -23,11 +23,11 @@ from websockets.asyncio.server import serve
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from scenes import GROUPS, Call, check, clip, dictate, in_numerals
+from runner import Scene, check, chosen, each_of, play_all
+from scenes import GROUPS, Call, clip, dictate, in_numerals
 from turncue import TurncueError
 from turncue.audio.pcm import to_mulaw
 from turncue.integrations.twilio import TwilioCall
-from turncue.streaming.detector import bundled_detector
 from vendors import Vendors
 
 URL, TOKEN = "wss://agent.test/media", "auth-token"
@@ -298,14 +298,10 @@ SCENES = [
 
 
 @pytest.fixture(scope="module")
-def outcomes():
-    async def play_all():
-        return await asyncio.gather(*(asyncio.wait_for(scene(), 90) for scene in SCENES), return_exceptions=True)
-
-    bundled_detector()
-    return dict(zip(SCENES, asyncio.run(play_all()), strict=True))
+def outcomes(request):
+    return play_all(chosen(request))
 
 
-@pytest.mark.parametrize("scene", SCENES, ids=lambda scene: scene.__name__)
+@each_of([Scene(script.__name__, script) for script in SCENES])
 def test_scene(outcomes, scene):
-    check(outcomes[scene], lambda: asyncio.wait_for(scene(), 90))
+    check(outcomes, scene)
