@@ -67,7 +67,8 @@ def test_a_bundle_keeps_the_barge_in_settings_that_were_in_its_release(stored):
         "faint_not_addressed": 0.15,
         "far_field": 0.5,
         "smoothing": 0.1,
-        "least_intent": 0,
+        "accept": 0,
+        "mean_accept": 0,
         "echo_tail_s": 0.56,
     }
 

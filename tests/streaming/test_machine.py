@@ -17,7 +17,7 @@ DISTANT = {"p_accept": 0.02, "p_not_addressed": 0.97}
 
 def run(*stretches, close=False, expect=None, policy=None):
     """Each stretch is a number of steps, their probabilities, and optionally playback."""
-    steps = [(probabilities, bool(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
+    steps = [(probabilities, any(playback)) for count, probabilities, *playback in stretches for _ in range(count)]
     machine = TurnMachine(policy := policy or Policy())
     machine.follow(policy, default_answers().get(expect))
     events = [event for index, step in enumerate(steps, 1) for event in machine.step(round(index * 0.08, 2), *step)]
@@ -94,12 +94,17 @@ def test_brief_agreement_during_playback_is_a_backchannel():
     assert run((4, TALK, True), (9, BACKCHANNEL, True)) == [("turn_start", 0.08), ("backchannel", 0.88)]
 
 
-@pytest.mark.parametrize(
-    ("steps", "p_interrupt", "last"), [(1, 0.05, "turn_rejected"), (1, 0.3, "turn_end"), (4, 0.05, "turn_end")]
-)
-def test_a_blip_over_the_agent_is_answered_only_if_it_may_be_a_request(steps, p_interrupt, last):
-    policy = Policy(barge_in={"least_intent": 0.15})
-    assert run((steps, TALK, True), (9, DONE._replace(p_interrupt=p_interrupt), True), policy=policy)[-1][0] == last
+@pytest.mark.parametrize(("doubtful_steps", "last"), [(2, "turn_end"), (8, "turn_rejected")])
+def test_talk_that_never_stopped_the_agent_is_answered_only_if_most_of_it_sounded_valid(doubtful_steps, last):
+    talk = (doubtful_steps, TALK._replace(p_accept=0.1), True), (4, TALK._replace(p_accept=0.9), True)
+    quiet = (9, DONE._replace(p_interrupt=0.2), True)
+    assert run(*talk, quiet, policy=Policy(barge_in={"mean_accept": 0.5}))[-1][0] == last
+
+
+@pytest.mark.parametrize(("playback", "last"), [(False, "turn_end"), (True, "turn_rejected")])
+def test_a_doubtful_sound_is_answered_unless_it_began_over_the_agent(playback, last):
+    talk, quiet = TALK._replace(p_accept=0.6), DONE._replace(p_accept=0.6)
+    assert run((4, talk, playback), (3, quiet), policy=Policy(barge_in={"accept": 0.9}))[-1][0] == last
 
 
 def test_a_backchannel_within_half_a_second_of_the_end_of_playback_is_an_answer():

@@ -20,7 +20,8 @@ class BargeInConfig(Config):
     faint_not_addressed: float = Field(0.15, description="Faint talk is the user's if `p_not_addressed` stays below.")
     far_field: float = Field(0.5, gt=0, description="Above this `p_not_addressed`, a step is others' talk or echo.")
     smoothing: float = Field(0.1, gt=0, le=1, description="The newest step's share in a running mean.")
-    least_intent: Probability = Field(0, description="Below this `p_interrupt`, a mere blip does not stop the agent.")
+    accept: Probability = Field(0, description="Raises `accept` for talk over the agent that has not stopped it.")
+    mean_accept: Probability = Field(0, description="To stop it by ending, that talk needs this mean `p_accept`.")
     echo_tail_s: float = Field(0.56, ge=0, description="How long the agent's echo may outlast its playback.")
 
 

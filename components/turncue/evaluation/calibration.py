@@ -19,7 +19,6 @@ _ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
 _CUTOFFS_PER_SECOND = 0.1
 _ENOUGH_TURNS, _SPARE_ODDS, _STRICTEST_ACCEPT = 300, 10, 0.9
-_MISLABELLED_SHARE = 0.003  # among hundreds of real callers' turns, a few are only a stray sound
 
 
 def calibrate(
@@ -59,8 +58,7 @@ def why_not_calibrated(traces: Sequence[Trace]) -> str | None:
 def _safe_accept(turns: Sequence[Trace], model: str) -> float:
     """The highest accept threshold that the least convincing real turn still passes, by `_SPARE_ODDS` in odds."""
     accepted = (turn for turn in turns if turn.clip.label is not Label.NOT_ADDRESSED and turn.endings(model, Policy()))
-    validities = [turn.validity(model) for turn in accepted] or [0]
-    least = float(np.quantile(validities, _MISLABELLED_SHARE, method="lower"))
+    least = min((turn.validity(model) for turn in accepted), default=0)
     return round(float(np.clip(least / (least + _SPARE_ODDS * (1 - least)), Policy().accept, _STRICTEST_ACCEPT)), 2)
 
 

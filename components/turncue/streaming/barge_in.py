@@ -15,6 +15,8 @@ class Talker(NamedTuple):
     not_addressed: float = 0.0
     barge_in_s: float = 0.0  # how long it has talked over the agent, sounding like the user
     echo_until: float = -math.inf  # until then, it may be the last of the agent's own voice
+    speech_steps: int = 0
+    mean_accept: float = 0.0  # over all of them
 
 
 def power_of(level_db: float) -> float:
@@ -28,6 +30,8 @@ def after_speech(config: BargeInConfig, talker: Talker, step: FrameProbabilities
         not_addressed=talker.not_addressed + config.smoothing * (step.p_not_addressed - talker.not_addressed),
         barge_in_s=talker.barge_in_s,
         echo_until=talker.echo_until if is_far_field(config, step) else -math.inf,
+        speech_steps=talker.speech_steps + 1,
+        mean_accept=talker.mean_accept + (step.p_accept - talker.mean_accept) / (talker.speech_steps + 1),
     )
 
 

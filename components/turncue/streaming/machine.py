@@ -10,7 +10,6 @@ from turncue.streaming.barge_in import Talker
 from turncue.streaming.events import Event, EventType, FrameProbabilities, Reason
 
 _SLACK_S = 1e-6
-_BLIP_S = 2 * STEP_S  # shorter than a word
 
 
 @dataclass(slots=True)
@@ -142,14 +141,16 @@ class TurnMachine:
         if self._probabilities.p_backchannel >= self._probabilities.p_interrupt:
             return [self._finish(State.BACKCHANNEL, "backchannel", self._probabilities.p_backchannel)]
         assert self._turn is not None
-        is_blip = reason == "complete" and self._turn.end - self._turn.start <= _BLIP_S + _SLACK_S
-        if is_blip and self._probabilities.p_interrupt < self.policy.barge_in.least_intent:
-            return [self._finish(State.REJECT, "turn_rejected", 1 - self._probabilities.p_interrupt, "not_addressed")]
+        # In the quiet after far-field talk the network forgets how it sounded, and may accept it after all.
+        if (mean_accept := self._turn.talker.mean_accept) < self.policy.barge_in.mean_accept:
+            return [self._finish(State.REJECT, "turn_rejected", 1 - mean_accept, "not_addressed")]
         return [self._interrupt(), self._submit(reason)]
 
     def _is_valid(self) -> bool:
-        assert self._turn is not None
-        return self._turn.interrupted or max(self._turn.validity, self._probabilities.p_accept) >= self.policy.accept
+        turn = self._turn
+        assert turn is not None
+        least = max(self.policy.accept, self.policy.barge_in.accept if turn.overlapped else 0)
+        return turn.interrupted or max(turn.validity, self._probabilities.p_accept) >= least
 
     def _submit(self, reason: Reason) -> Event:
         """Submit was probed beside Listen, so the verdict is known in the same step."""
