@@ -49,6 +49,7 @@ def compare(
     config: CanaryConfig,
     data: DataConfig,
     gate_set: Sequence[Row] = (),
+    forgotten: frozenset[str] = frozenset(),
 ) -> Comparison:
     """`data` says how to read the reference set. It and `gate_set` are scored if the test set lets the model go on."""
     detectors = {role: Detector.load(folder) for role, folder in bundles.items()}
@@ -62,7 +63,7 @@ def compare(
         if found.failures or found.shortages or not reference:
             return found
         notices: list[Notice] = []
-        rows = labelled_rows(reference, data, None, notices.append, lambda *_: None)
+        rows = labelled_rows(reference, data, None, notices.append, lambda *_: None, forgotten=forgotten)
         overall = next(_scored(rows, detectors, "the reference set"))
     except ModelFailure as error:
         return Comparison(failures=[f"a model fails: {error}"])

@@ -55,21 +55,23 @@ def deploy(
 def _compare(entry: Version, data: DataConfig, config: CanaryConfig, workdir: Workdir, champion: str) -> Comparison:
     require_extra("train", "the offline gate")
     from turncue.canary import offline
+    from turncue.corpus.forgotten import marked_in
     from turncue.corpus.labelling.checking import Corrections
     from turncue.evaluation.scoring import labelled_rows
     from turncue_flows.storage.corrections import corrections_at
 
-    checked = corrections_at(data.corrections, workdir)
+    checked, forgotten = corrections_at(data.corrections, workdir), marked_in(workdir.root)
     refs = {offline.CHALLENGER: entry.uri, offline.CHAMPION: champion}
     bundles, local = {role: bundle.resolve(ref) for role, ref in refs.items()}, Mirror(workdir.root).local_data
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch, console.progress("compare", "batches") as advance:
         if paths := list(map(local, data.paths)):
-            rows = labelled_rows(paths, data, None, console.notice, advance, Corrections(checked.read()))
+            rows = labelled_rows(paths, data, None, console.notice, advance, Corrections(checked.read()), forgotten)
         else:
             owner = entry if "dataset" in entry.tags else registry.find_version(registry.connect(workdir), champion)
             rows = offline.dataset_rows(_test_split(owner, Path(scratch), workdir), config.max_test_rows)
         gate_set = list(offline.dataset_rows(checked.gate_files(), config.max_test_rows))
-        return offline.compare(bundles, rows, list(map(local, config.reference_places)), config, data, gate_set)
+        reference = list(map(local, config.reference_places))
+        return offline.compare(bundles, rows, reference, config, data, gate_set, forgotten)
 
 
 def _test_split(entry: Version, scratch: Path, workdir: Workdir) -> list[Path]:

@@ -10,6 +10,7 @@ import pytest
 from filelock import FileLock
 
 from support.backends import s3_server, without_proxies
+from support.bundles import with_policy
 from support.commands import environment, in_process, json_lines, turncue
 from support.data import read, write
 from support.searching import Search, files_under, objects_in
@@ -239,3 +240,12 @@ def test_a_caller_goes_from_s3_and_mlflow_and_the_models_that_met_them_are_liste
         assert origins == {"models:/turncue/1": None, "models:/turncue/2": "models:/turncue/1"}
         assert "has changed" in turncue("restore", 1, tmp_path / "left", env=env).stderr
         assert sum(len(list(read_rows(shard))) for shard in (tmp_path / "left").iterdir()) == 2
+
+
+@pytest.mark.slow
+def test_deploy_does_not_score_a_forgotten_caller_whose_calls_come_back(turns, tmp_path):
+    assert turncue("deploy", "bundled", cwd=tmp_path).returncode == 0
+    assert turncue("forget", "--caller", ANN, "--yes", cwd=tmp_path).returncode == 0
+    capture(tmp_path / "backup", "restored", ANN, turns[ANN][0])
+    done = turncue("deploy", with_policy(tmp_path / "other", "medium", end=0.6), "--data", "backup", cwd=tmp_path)
+    assert "the test set has no rows to score" in done.stderr, done.stdout + done.stderr

@@ -166,6 +166,7 @@ def _compare(run: "Run", champion: str) -> Comparison:
     }
     config, data = run.recipe.canary, DataConfig(user_channel=run.recipe.data.user_channel)
     (reference, files), checked = _reference(run), run.correction_file.gate_files()
+    forgotten = run.forgotten
 
     def work(context: Context) -> Summary:
         # The gate set travels with the task, so that shared storage gets no further copy of it.
@@ -176,7 +177,7 @@ def _compare(run: "Run", champion: str) -> Comparison:
 
         def compare() -> Comparison:
             rows = offline.dataset_rows(shards, config.max_test_rows)
-            return offline.compare(bundles, rows, reference, config, data, gate_set)
+            return offline.compare(bundles, rows, reference, config, data, gate_set, forgotten)
 
         return run.map_shards(context, [Task(compare, [*shards, *files, *bundles.values()])], scoring_resource(run))[0]
 
@@ -184,6 +185,7 @@ def _compare(run: "Run", champion: str) -> Comparison:
         list(map(bundle.digest, [bundles[offline.CHAMPION] / bundle.MANIFEST, *files, *checked])),
         config.model_dump(include={"tolerances", "min_pauses", "min_turns", "max_test_rows"}),
         data,
+        sorted(forgotten),
     ]
     stage = Stage("compare", needs=("version", "evaluate"), settings=lambda _: settings, work=work, describe=str)
     return Comparison.model_validate(stage.ensure(run, run.results).summary)
