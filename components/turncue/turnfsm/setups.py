@@ -64,9 +64,10 @@ class Lineage:
 
     def _apply(self, module: nn.Module, prefix: str) -> None:
         for file in self.trained:
-            before = module.state_dict()
+            is_mixed = file == self.trained[-1] and self.last_share < 1
+            before = module.state_dict() if is_mixed else {}  # holding them would double a large model's memory
             load_trained(module, file, prefix, assign=True)
-            if file == self.trained[-1] and self.last_share < 1:
+            if is_mixed:
                 for name, weight in module.state_dict().items():
                     weight.lerp_(before[name].to(weight), 1 - self.last_share)
 

@@ -10,7 +10,8 @@ from safetensors.torch import load_file
 
 from support.commands import turncue
 from turncue import TurncueError
-from turncue.bundle import resolve
+from turncue.bundle import read_manifest, resolve
+from turncue.bundle.policy import default_answers
 from turncue.corpus.sample import sample_corpus
 from turncue.turnfsm.weights import load_model
 from turncue_flows.recipes.recipe import load_recipe
@@ -34,7 +35,9 @@ def test_callers_registers_its_share_of_the_tuned_weights(cluster, tmp_path):
     assert not any(stages.glob("features-*"))
     (tuned,) = map(load_file, stages.glob("tune-*/trained.safetensors"))
     before = load_model(resolve(None)).state_dict()
-    shipped = load_model(Path(json.loads(done.stdout.splitlines()[-1])["bundle"])).state_dict()
+    bundle = Path(json.loads(done.stdout.splitlines()[-1])["bundle"])
+    assert read_manifest(bundle).answers == read_manifest(resolve(None)).answers != default_answers()
+    shipped = load_model(bundle).state_dict()
     for name in ("encoder.front_end.first.weight", "predictor.head.linear.weight"):
         assert not torch.equal(tuned[name], before[name])
         torch.testing.assert_close(shipped[name] - before[name], 0.7 * (tuned[name] - before[name]), atol=1e-6, rtol=0)

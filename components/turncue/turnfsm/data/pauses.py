@@ -39,23 +39,26 @@ def fragment_of(row: Row, rng: Generator) -> Row:
     end = min([end, *word_gaps(samples, [(start, end)], row.word_ends)[int(rng.integers(2)) :]])
     alone = room_tone(rng, samples, to_samples(end - start + 1)).copy()
     fade_in_over(alone[to_samples(0.5) :], samples[to_samples(start) : to_samples(end) + 1], 0.01, _FADE_S)
-    kept = {"audio": flac_audio(alone), "label": Label.HOLDS, "speech": intervals([(0.5, 0.5 + end - start)])}
-    return row.model_copy(update=kept | dict.fromkeys(("text", "words", "teacher", "intent_time", "playback")))
+    return _with_other_speech(row, alone, [(0.5, 0.5 + end - start)], label=Label.HOLDS)
 
 
 def in_a_row(rows: Sequence[Row], gap_s: tuple[float, float], rng: Generator) -> Row:
     """One after another, as in "yeah, okay, right"."""
-    gaps = rng.uniform(*gap_s, len(rows))
-    joined = room_tone(rng, rows[0].samples(), to_samples(sum(row.duration for row in rows) + gaps.sum() + 1)).copy()
+    gaps, clips = rng.uniform(*gap_s, len(rows)), [row.samples() for row in rows]
+    joined = room_tone(rng, clips[0], to_samples(sum(row.duration for row in rows) + gaps.sum() + 1)).copy()
     spans, onset = list[Span](), _RUN_UP_S
-    for row, gap in zip(rows, gaps, strict=True):
+    for row, clip, gap in zip(rows, clips, gaps, strict=True):
         shift, first = onset - row.spans[0][0], max(0, row.spans[0][0] - _RUN_UP_S)
-        piece = row.samples()[to_samples(first) : to_samples(row.spans[-1][1] + _RUN_UP_S)]
+        piece = clip[to_samples(first) : to_samples(row.spans[-1][1] + _RUN_UP_S)]
         fade_in_over(joined[to_samples(first + shift) :], piece, _FADE_S, _FADE_S)
         spans += [(start + shift, end + shift) for start, end in row.spans]
         onset = spans[-1][1] + gap
-    kept = {"audio": flac_audio(joined), "duration": len(joined) / SAMPLE_RATE, "speech": intervals(spans)}
-    return rows[0].model_copy(update=kept | dict.fromkeys(("text", "words", "teacher", "intent_time", "playback")))
+    return _with_other_speech(rows[0], joined, spans, duration=len(joined) / SAMPLE_RATE)
+
+
+def _with_other_speech(row: Row, samples: Samples, spans: list[Span], **changes: object) -> Row:
+    outdated = dict.fromkeys(("text", "words", "teacher", "intent_time", "playback"))
+    return row.model_copy(update=outdated | changes | {"audio": flac_audio(samples), "speech": intervals(spans)})
 
 
 def with_hesitations(
