@@ -21,6 +21,7 @@ from turncue.bundle.policy import (
 from turncue.core.config import Config
 from turncue.core.device import DeviceName
 from turncue.core.errors import TurncueError, describe
+from turncue.core.formats import refuse_if_newer
 
 FORMAT_VERSION = 2  # adds `sleep`, `answers`, and `barge_in` to the thresholds
 MANIFEST, WEIGHTS, STEP = "model.json", "weights.safetensors", "step.onnx"
@@ -123,8 +124,7 @@ def read_manifest(folder: Path) -> Manifest:
         )
     try:
         fields = json.loads(path.read_bytes())
-        if (version := fields["format_version"]) > FORMAT_VERSION:
-            raise TurncueError(f"{folder}: bundle format {version} needs a newer turncue")
+        refuse_if_newer(str(path), fields["format_version"], FORMAT_VERSION)
         manifest = _manifest_class(fields["kind"], folder).model_validate(fields)
     except ValidationError as error:
         raise TurncueError(f"{path}: {describe(error)}") from None

@@ -9,11 +9,12 @@ from typing import Any, BinaryIO, Literal, NamedTuple, Self
 
 import numpy as np
 import soundfile
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from turncue.core.clock import Span
 from turncue.core.config import Config
-from turncue.core.errors import TurncueError, describe
+from turncue.core.errors import TurncueError
+from turncue.core.formats import read_record
 from turncue.core.ids import KEY_DIGITS, key_of
 
 FORMAT_VERSION = 1  # `Capture.live` is an addition, which a reader that does not know it passes over
@@ -110,13 +111,7 @@ def capture_in(flac: soundfile.SoundFile) -> Capture | None:
     """None for a file that is not a captured call."""
     if not (text := flac.comment).startswith(_MARK):
         return None
-    try:
-        capture = Capture.model_validate_json(text.removeprefix(_MARK))
-    except ValidationError as error:
-        raise TurncueError(f"its comment is damaged: {describe(error)}") from None
-    if capture.format_version > FORMAT_VERSION:
-        raise TurncueError(f"capture format {capture.format_version} needs a newer turncue")
-    return capture
+    return read_record(Capture, text.removeprefix(_MARK), "its comment")
 
 
 def capture_at(path: Path) -> Capture | None:

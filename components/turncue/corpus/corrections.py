@@ -1,6 +1,5 @@
 """People's verdicts on pauses and overlaps, and the plain file that keeps them."""
 
-import json
 import os
 import shutil
 from collections.abc import Callable, Sequence
@@ -8,10 +7,11 @@ from pathlib import Path
 from typing import Literal, Self
 
 from filelock import FileLock
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, model_validator
 
 from turncue.core.config import Config
-from turncue.core.errors import TurncueError, describe
+from turncue.core.errors import TurncueError
+from turncue.core.formats import read_record
 from turncue.corpus.schema import Row, write_rows
 
 FORMAT_VERSION = 1
@@ -110,15 +110,8 @@ class CorrectionFile:
             lines = self.path.read_text("utf-8-sig").split("\n") if self.path.exists() else []
         except UnicodeDecodeError:
             raise TurncueError(f"{self.path}: not UTF-8 text") from None
-        return [(line, self._parsed(line, number)) for number, line in enumerate(lines, 1) if line.strip()]
-
-    def _parsed(self, line: str, number: int) -> Correction:
-        try:
-            fields = json.loads(line)
-            if (version := fields.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
-                raise TurncueError(f"{self.path} line {number}: corrections of format {version} need a newer turncue")
-            return Correction.model_validate(fields)
-        except ValidationError as error:
-            raise TurncueError(f"{self.path} line {number}: {describe(error)}") from None
-        except (json.JSONDecodeError, AttributeError, TypeError):
-            raise TurncueError(f"{self.path} line {number}: not a correction; mend or delete the line") from None
+        return [
+            (line, read_record(Correction, line, f"{self.path} line {number}"))
+            for number, line in enumerate(lines, 1)
+            if line.strip()
+        ]

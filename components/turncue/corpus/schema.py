@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field, model_validator
 from turncue.audio.pcm import to_int16
 from turncue.core.clock import SAMPLE_RATE, Samples, Span
 from turncue.core.config import Config
-from turncue.core.errors import TurncueError
+from turncue.core.formats import refuse_if_newer
 
 FORMAT_VERSION = 1
 MAX_CLIP_S, MAX_RECORDING_S = 600, 7200
@@ -154,8 +154,7 @@ def arrow_schema() -> pa.Schema:
 
 def check_version(file: pq.ParquetFile) -> None:
     version = int((file.schema_arrow.metadata or {}).get(_VERSION_KEY, FORMAT_VERSION))
-    if version > FORMAT_VERSION:
-        raise TurncueError(f"dataset format {version} needs a newer turncue")
+    refuse_if_newer("dataset", version, FORMAT_VERSION)
 
 
 def write_rows(rows: Iterable[Row], path: Path) -> None:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from turncue.canary.forecast import Traffic
 from turncue.canary.statistics import StepStatistics
-from turncue.core.errors import TurncueError
+from turncue.core.formats import read_record
 from turncue_flows import registry
 from turncue_flows.registry import CHAMPION, MODEL_NAME, Version
-from turncue_flows.rollout.state import FORMAT_VERSION, PROMOTED, ROLLED_BACK, Hold, Rollout, RolloutSpec
+from turncue_flows.rollout.state import PROMOTED, ROLLED_BACK, Hold, Rollout, RolloutSpec
 from turncue_flows.rollout.traffic import CallCounts, traffic_of
 
 if TYPE_CHECKING:
@@ -87,9 +87,7 @@ class Store:
     def rollout(self) -> Rollout | None:
         if not (tags := self._tags(_LOCK)):
             return None
-        if (version := json.loads(tags["terms"])["format_version"]) > FORMAT_VERSION:
-            raise TurncueError(f"rollout format {version} needs a newer turncue")
-        spec = RolloutSpec.model_validate_json(tags["terms"])
+        spec = read_record(RolloutSpec, tags["terms"], "the rollout")
         starts, statistics = [spec.started], []
         while reached := tags.get(f"step.{spec.id}.{len(starts)}"):
             starts.append(float(reached))

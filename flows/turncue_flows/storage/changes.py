@@ -3,10 +3,10 @@
 import datetime
 from collections.abc import Callable, Iterator
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from turncue.core.config import Config
-from turncue.core.errors import TurncueError, describe
+from turncue.core.formats import read_record
 from turncue_flows.core.threads import on_threads
 from turncue_flows.storage.places import Place
 
@@ -28,13 +28,7 @@ class Change(Config, extra="ignore"):
 def change_of(storage: Place, data_hash: str) -> Change | None:
     if not storage.has(name := f"{_FOLDER}/{data_hash}.json"):
         return None
-    try:
-        change = Change.model_validate_json(storage.read(name))
-    except ValidationError as error:
-        raise TurncueError(f"{storage.path_of(name)}: {describe(error)}") from None
-    if change.format_version > FORMAT_VERSION:
-        raise TurncueError(f"{storage.path_of(name)}: format {change.format_version} needs a newer turncue")
-    return change
+    return read_record(Change, storage.read(name), storage.path_of(name))
 
 
 def changes_in(storage: Place) -> dict[str, Change]:

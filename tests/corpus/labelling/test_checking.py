@@ -120,8 +120,8 @@ def test_a_file_that_an_editor_saved_reads_the_same_and_takes_more(file):
     ("old", "new", "cause"),
     [
         ('"verdict":"hold"', '"verdict":"backchannel"', "line 2: the verdict on a pause is one of end, hold"),
-        ('"verdict":"hold"', '"verdict":"ho', "line 2: not a correction"),
-        ('"format_version":1', '"format_version":2', "line 1: corrections of format 2 need a newer turncue"),
+        ('"verdict":"hold"', '"verdict":"ho', "line 2: Invalid JSON"),
+        ('"format_version":1,"kind"', '"format_version":2,"renamed"', "line 1: format 2 needs a newer turncue"),
     ],
 )
 def test_a_damaged_line_is_named(file, old, new, cause):

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from pydantic import ValidationError
 
 from turncue.core.errors import TurncueError, describe
+from turncue.core.formats import refuse_if_newer
 from turncue.corpus.notices import BadRow
 from turncue.llm.judge import Judge
 from turncue.tape.config import CallConfig, SpeechConfig
@@ -84,8 +85,7 @@ def write_tapes(tapes: Iterable[StoredTape], path: Path) -> None:
 def read_tapes(path: Path) -> Iterator[StoredTape]:
     kinds = list(Kind)
     with pq.ParquetFile(path) as file:
-        if (version := int(file.schema_arrow.metadata[_VERSION_KEY])) > FORMAT_VERSION:
-            raise TurncueError(f"{path}: tape format {version} needs a newer turncue")
+        refuse_if_newer(str(path), int(file.schema_arrow.metadata[_VERSION_KEY]), FORMAT_VERSION)
         for batch in file.iter_batches(64):
             for row in batch.to_pylist():
                 entries = [Entry(kinds[kind], text) for kind, text in zip(row["kinds"], row["texts"], strict=True)]
