@@ -49,7 +49,7 @@ def _work(config: dict[str, bytes]) -> None:
     job, context = pickle.loads(config["job"]), ray.train.get_context()
     is_first = context.get_world_rank() == 0
     stop_usage_reports()
-    torch.set_num_threads(job.compute.threads or max(1, cluster.cores() // context.get_local_world_size()))
+    torch.set_num_threads(job.compute.threads or max(1, _cores_of_this_node() // context.get_local_world_size()))
     job.folder.mkdir(parents=True, exist_ok=True)
     with FileLock(job.folder / "fetching.partial"):
         job.mirror.pull(*job.reads)
@@ -62,6 +62,13 @@ def _work(config: dict[str, bytes]) -> None:
     if is_first:
         write_json(job.folder / OUTCOME, summary)
         job.mirror.push(job.folder / TRAINED, job.folder / CURVE, job.folder / OUTCOME)
+
+
+def _cores_of_this_node() -> int:
+    """A container sees every core of its machine, but Ray counts only its CPU quota."""
+    here = ray.get_runtime_context().get_node_id()
+    (node,) = (node for node in ray.nodes() if node["NodeID"] == here)
+    return min(cluster.cores(), int(node["Resources"]["CPU"]))
 
 
 def _continued(curve: Path) -> TextIO:
@@ -143,6 +150,8 @@ def ray_trainer(job: Job, relay: Relay) -> TorchTrainer:
             num_workers=job.compute.workers,
             use_gpu=device.resource == "GPU",
             resources_per_worker={"CPU": 1} | ({device.resource: 1} if device.resource else {}),
+            # A worker asks for one CPU, and uses all that its node has to spare.
+            placement_strategy="PACK" if device.resource else "SPREAD",
         ),
         run_config=ray.train.RunConfig(
             name=CHECKPOINTS,
