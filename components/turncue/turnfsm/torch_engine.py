@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +12,15 @@ from torch import Tensor
 from turncue.bundle import StateSpec
 from turncue.core.clock import STEP_SAMPLES
 from turncue.core.device import DeviceName, choose_here
+from turncue.core.runtime import fork_safe_lock
 from turncue.core.states import QUESTIONS
 from turncue.pretrained.log_mel import LogMel
 from turncue.streaming.slots import Slots, write_state
 from turncue.turnfsm.weights import load_model
 
 _WARM_UP_RUNS = 2
+_READY_STREAMS = 64
+_CAPTURING = fork_safe_lock()  # torch allows one capture at a time in a process
 
 
 class TorchEngine:
@@ -32,7 +36,24 @@ class TorchEngine:
         self._model.predictor.to(self._dtype)
         self._specs, self.slots = state, Slots(state, self._zeros)
         self._prepared: dict[int, tuple[list[Tensor], Callable[[], Tensor]]] = {}
-        self._capacity, self._prepared_for = 0, self.slots.arrays
+        self._forget_graphs()
+        if self._device.type == "cuda":
+            self.reserve(_READY_STREAMS)
+
+    @torch.no_grad()
+    def reserve(self, streams: int) -> None:
+        """Up to that many, no stream will wait for a capture."""
+        self.slots.reserve(streams, self._zeros)
+        self._forget_graphs()
+        # The largest first, so that the others fit into its memory.
+        for power in range((streams - 1).bit_length(), -1, -1):
+            self._prepared[1 << power] = self._prepare(1 << power)
+
+    def _forget_graphs(self) -> None:
+        """A graph holds the addresses of the state's arrays, so it is of no use once they have moved."""
+        self._prepared, self._prepared_for, self._capacity = {}, self.slots.arrays, len(self.slots.positions)
+        # They can share memory, because one runs at a time and its output is read at once.
+        self._pool = torch.cuda.graph_pool_handle() if self._device.type == "cuda" else None
 
     def _zeros(self, spec: StateSpec, count: int) -> Tensor:
         """With one more slot, the last, for padding to write to."""
@@ -42,8 +63,7 @@ class TorchEngine:
     @torch.no_grad()
     def step(self, slots: np.ndarray, audio: np.ndarray, probes: np.ndarray) -> np.ndarray:
         if self._prepared_for is not self.slots.arrays:
-            # The state has moved to other arrays, and a graph holds the addresses of the old ones.
-            self._prepared, self._prepared_for, self._capacity = {}, self.slots.arrays, len(self.slots.positions)
+            self._forget_graphs()
         size = 1 << (len(slots) - 1).bit_length()
         if size not in self._prepared:
             self._prepared[size] = self._prepare(size)
@@ -59,7 +79,10 @@ class TorchEngine:
         audio = torch.zeros(size, STEP_SAMPLES, device=self._device)
         inputs = [whole(size) + self._capacity, whole(size), audio, whole(size, len(QUESTIONS))]
         run = partial(self._advance, *inputs)
-        return inputs, _as_cuda_graph(run) if self._device.type == "cuda" else run
+        if self._pool is None:
+            return inputs, run
+        with _CAPTURING:
+            return inputs, _as_cuda_graph(run, self._pool)
 
     def _advance(self, slots: Tensor, position: Tensor, audio: Tensor, probes: Tensor) -> Tensor:
         """Nothing here reads a value back from the device."""
@@ -69,7 +92,7 @@ class TorchEngine:
         return probabilities[:, 0]
 
 
-def _as_cuda_graph(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
+def _as_cuda_graph(run: Callable[[], Tensor], pool: Any) -> Callable[[], Tensor]:
     # Kernels must have run, on a side stream, before they can be captured.
     side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     side.wait_stream(torch.cuda.current_stream())
@@ -77,7 +100,7 @@ def _as_cuda_graph(run: Callable[[], Tensor]) -> Callable[[], Tensor]:
         for _ in range(_WARM_UP_RUNS):
             run()
     torch.cuda.current_stream().wait_stream(side)
-    with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+    with torch.cuda.graph(graph, pool, capture_error_mode="thread_local"):
         output = run()
 
     def replay() -> Tensor:

@@ -124,6 +124,16 @@ def test_the_torch_engine_keeps_streams_apart_through_padding_stalls_and_growth(
             steps[slots] += 1
 
 
+def test_the_torch_engine_prepares_nothing_more_for_the_streams_that_it_reserved(tmp_path):
+    model, (audio, probes) = turnfsm(), inputs(streams=3)
+    engine = TorchEngine(tmp_path, save_bundle(model, tmp_path, "bfloat16", audio).state, "cpu")
+    engine.reserve(3)
+    prepared, expected = dict(engine._prepared), load_model(tmp_path).float()(audio, probes).softmax(-1)
+    torch.testing.assert_close(through_engine(engine, audio, probes), expected, atol=1e-4, rtol=0)
+    assert list(prepared) == [4, 2, 1]
+    assert all(engine._prepared[size] is prepared[size] for size in prepared)
+
+
 def test_int8_bundle_stays_close_in_both_engines_and_holds_its_weights_once(tmp_path):
     model, (audio, probes) = turnfsm(width=256), inputs()
     save_bundle(model, tmp_path, "int8", audio)
