@@ -29,3 +29,13 @@ run "private_by_default" {
     error_message = "The server must not read calls."
   }
 }
+
+run "empty_pools_can_grow" {
+  command = plan
+  assert {
+    condition = alltrue([
+      for pool in aws_eks_node_group.pool : pool.tags["k8s.io/cluster-autoscaler/node-template/resources/ephemeral-storage"] == "170Gi"
+    ])
+    error_message = "Cluster Autoscaler must know a pool's disk before it has a node."
+  }
+}

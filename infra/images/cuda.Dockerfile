@@ -5,6 +5,8 @@ FROM python:3.11-slim-bookworm AS python
 # DeepSpeed asks nvcc for its version when it is imported, which only a devel image has.
 FROM nvidia/cuda:13.0.1-devel-ubuntu24.04
 ENV PIP_NO_CACHE_DIR=1 RAY_USAGE_STATS_ENABLED=0
+# The head's Python may differ from this one in its patch number.
+ENV RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor
 COPY --from=python /usr/local /usr/local
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates libexpat1 libffi8 libsqlite3-0 \

@@ -19,7 +19,7 @@ mlflow:
 
 serving:
   enabled: true
-  tokenSecret: turncue-token  # key `token`: one, or several with commas between
+  tokenSecret: turncue-token  # key `token`: one, or several with commas between. Run `helm upgrade` after editing it
   firstModel: bundled         # becomes champion if there is none; "" to wait for a training run
   settings:                   # any of those in docs/server.md
     model: models:/turncue@champion
@@ -51,7 +51,7 @@ training:
   recipe: quickstart
   data: []      # s3:// URIs
   set: []       # KEY=VALUE, as for `turncue run --set`
-  maxHours: 20
+  maxHours: 20  # for each of up to 4 tries, with any wait for an earlier run
   disk: 50Gi    # on each pod
   head:
     resources: {cpu: 2, memory: 8Gi}

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from support.backends import Server, listens, program
-from support.commands import ROOT
+from support.commands import ROOT, wait_for
 from turncue_flows.compute.cluster import free_port
 from turncue_flows.recipes.recipe import load_recipe
 from turncue_flows.serving.settings import ServerSettings
@@ -42,11 +42,21 @@ def kubectl(outside_data, tmp_path_factory):
     api = [program("kube-apiserver"), f"--etcd-servers={url}", "--bind-address=127.0.0.1", f"--secure-port={port}"]
     api += ["--cert-dir=.", "--token-auth-file=users.csv", "--service-account-issuer=https://kubernetes.default.svc"]
     api += ["--service-account-key-file=key", "--service-account-signing-key-file=key", "--advertise-address=10.0.0.1"]
-    api += ["--disable-admission-plugins=ServiceAccount", "--service-cluster-ip-range=10.96.0.0/16"]
+    api += ["--disable-admission-plugins=ServiceAccount,TaintNodesByCondition"]
+    api += ["--service-cluster-ip-range=10.96.0.0/16"]
+
+    cluster = {"server": f"https://127.0.0.1:{port}", "insecure-skip-tls-verify": True}
+    config = {
+        "clusters": [{"name": "tests", "cluster": cluster}],
+        "users": [{"name": "tests", "user": {"token": "for-tests"}}],
+        "contexts": [{"name": "tests", "context": {"cluster": "tests", "user": "tests"}}],
+        "current-context": "tests",
+    }
+    (folder / "config").write_text(yaml.dump(config))
+    connection = f"--kubeconfig={folder}/config"
 
     def run(*arguments, text=None, check=True):
-        connection = [f"--server=https://127.0.0.1:{port}", "--token=for-tests", "--insecure-skip-tls-verify"]
-        command = [program("kubectl"), *connection, f"--cache-dir={folder}", "--warnings-as-errors", *arguments]
+        command = [program("kubectl"), connection, f"--cache-dir={folder}", "--warnings-as-errors", *arguments]
         done = subprocess.run(command, input=text, capture_output=True, text=True, env={"HOME": str(folder)})
         assert not (check and done.returncode), done.stderr
         return done
@@ -62,6 +72,7 @@ def kubectl(outside_data, tmp_path_factory):
             text = (gzip.open if crd.suffix == ".gz" else open)(crd, "rt").read()
             run("apply", "--server-side", "--warnings-as-errors=false", "-f-", text=text)
         run("wait", "--for=condition=Established", "crd", "--all")
+        run.connection = connection
         yield run
 
 
@@ -73,6 +84,11 @@ def ray_pods(tree):
         yield from ray_pods(branch)
 
 
+def as_pod(template, name, labels=None):
+    metadata = template["metadata"] | {"name": name, "labels": template["metadata"]["labels"] | (labels or {})}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+
+
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_the_api_server_takes_it(helm, kubectl, variant):
     kubectl("create", "namespace", variant)
@@ -80,15 +96,7 @@ def test_the_api_server_takes_it(helm, kubectl, variant):
     kubectl("label", "namespace", variant, *levels)
     objects = helm(*VARIANTS[variant])
     # The API server checks a pod inside a custom resource only loosely, so each is also made as a pod.
-    pods = [
-        {
-            "apiVersion": "v1",
-            "kind": "Pod",
-            "metadata": pod["metadata"] | {"name": f"ray-{number}"},
-            "spec": pod["spec"],
-        }
-        for number, pod in enumerate(ray_pods(objects))
-    ]
+    pods = [as_pod(pod, f"ray-{number}") for number, pod in enumerate(ray_pods(objects))]
     assert len(pods) >= 2
     kubectl(
         "apply",
@@ -105,6 +113,66 @@ def test_the_api_server_takes_it(helm, kubectl, variant):
             words = shlex.split(entry["spec"]["entrypoint"])
             settings = [value for option, value in pairwise(words) if option == "--set"]
             assert load_recipe(words[2], settings).storage == "s3://bucket"
+
+
+def test_an_upgrade_reaches_the_serving_cluster(kubectl):
+    """KubeRay starts a new cluster when its config changes, but it ignores replica limits and tolerations."""
+
+    def upgrade(*options, token="old"):
+        secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "turncue-token"}}
+        kubectl("apply", "-n", "upgrades", "-f-", text=json.dumps(secret | {"stringData": {"token": token}}))
+        command = [program("helm"), kubectl.connection, "-n", "upgrades", "upgrade", "--install", "turncue"]
+        subprocess.run([*command, "k8s/turncue", "--set=storage.uri=s3://bucket", *options], cwd=ROOT, check=True)
+        spec = json.loads(kubectl("get", "-n", "upgrades", "rayservice/turncue", "-ojson").stdout)["spec"]
+        (workers,) = spec["rayClusterConfig"]["workerGroupSpecs"]
+        workers["template"]["spec"].pop("tolerations", None)
+        return spec["rayClusterConfig"], workers["maxReplicas"]
+
+    kubectl("create", "namespace", "upgrades")
+    first, most_pods = upgrade()
+    assert upgrade("--set=serving.settings.min_replicas=5,serving.settings.max_replicas=200")[0] == first
+    assert most_pods >= 2 * 200  # a replica that is leaving keeps its pod
+    assert upgrade("--set=serving.workers.tolerations[0].operator=Exists")[0] != first
+    assert upgrade(token="new")[0] != first
+
+
+def test_a_run_waits_for_the_one_before(helm, kubectl, tmp_path):
+    objects = helm(*TRAINS)
+    head, worker = ray_pods([entry for entry in objects if entry["kind"] == "RayCronJob"])
+    (first_model,) = (entry["spec"]["template"] for entry in objects if entry["kind"] == "Job")
+    room = {"cpu": "64", "memory": "256Gi", "ephemeral-storage": "1Ti", "pods": "100"}
+    for name in ("one", "two"):
+        metadata = {"name": name, "labels": {"kubernetes.io/os": "linux"}}
+        node = {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "status": {"allocatable": room}}
+        kubectl("create", "-f-", text=json.dumps(node))
+    kubectl("create", "namespace", "runs")
+
+    def is_placed(name):
+        """None until the scheduler has looked at it."""
+        status = kubectl("get", "-n", "runs", "pod", name, "-ojsonpath={.status.conditions[0].status}").stdout
+        return {"True": True, "False": False}.get(status)
+
+    def starts(template, name, run=None):
+        pod = as_pod(template, name, run and {"ray.io/cluster": run})
+        kubectl("create", "-n", "runs", "-f-", text=json.dumps(pod))
+        wait_for(lambda: is_placed(name) is not None)
+        return is_placed(name)
+
+    def end(*names):
+        kubectl("delete", "-n", "runs", "pod", *names, "--force", "--warnings-as-errors=false")
+
+    scheduler = [program("kube-scheduler"), kubectl.connection, "--leader-elect=false", "--secure-port=0"]
+    with Server(scheduler, tmp_path / "scheduler.log", lambda: True):
+        assert starts(first_model, "first-model")
+        assert starts(head, "monday-head", "monday")
+        assert starts(worker, "monday-worker", "monday")
+        assert not starts(head, "tuesday-head", "tuesday")
+        assert not starts(worker, "tuesday-worker", "tuesday")
+        end("monday-head")
+        assert starts(head, "monday-new-head", "monday")
+        assert not is_placed("tuesday-head")
+        end("monday-new-head", "monday-worker")
+        wait_for(lambda: is_placed("tuesday-head") and is_placed("tuesday-worker"))
 
 
 def test_the_api_server_would_notice_a_wrong_field(helm, kubectl):

@@ -3,8 +3,13 @@ import os
 import re
 import shutil
 import subprocess
+import sys
+import tomllib
+from importlib.metadata import version
 
+import pytest
 import yaml
+from packaging.requirements import Requirement
 
 from support.backends import program
 from support.commands import ROOT
@@ -24,6 +29,25 @@ def test_dockerfiles():
     files = list(ROOT.glob("infra/images/*.Dockerfile"))
     assert len(files) == 3
     check("hadolint", "--config", "infra/images/hadolint.yaml", *files)
+
+
+@pytest.mark.parametrize("image", ["cpu", "cuda", "ascend"])
+def test_a_worker_may_join_a_head_with_another_patch_of_python(image, monkeypatch):
+    from ray._private.utils import check_version_info
+
+    head = {"ray_version": version("ray"), "python_version": f"3.{sys.version_info.minor}.99"}
+    with pytest.raises(RuntimeError, match="Version mismatch"):
+        check_version_info(head, "worker")
+    for name, value in re.findall(r"\b(RAY_\w+)=(\w+)", (ROOT / f"infra/images/{image}.Dockerfile").read_text()):
+        monkeypatch.setenv(name, value)
+    check_version_info(head, "worker")
+
+
+def test_the_ascend_extra_takes_only_the_cpu_build_of_torch():
+    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["ascend"]
+    (torch,) = (wanted.specifier for wanted in map(Requirement, extra) if wanted.name == "torch")
+    (pinned,) = re.findall(r"^torch==([\d.]+)", (ROOT / "constraints.txt").read_text(), re.MULTILINE)
+    assert list(torch.filter([pinned, f"{pinned}+cu130", f"{pinned}+cpu"])) == [f"{pinned}+cpu"]
 
 
 def test_alerts_and_the_scrape_config():

@@ -29,6 +29,9 @@ spec:
             - --allowed-hosts={{ $name }}:5000,{{ $name }}.{{ .Release.Namespace }}.svc:5000,localhost:*,127.0.0.1:*
           env:
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+            # Or it would also send browsers and clients outside the cluster to S3, which they may not reach.
+            - {name: MLFLOW_ENABLE_PROXY_MULTIPART_UPLOAD, value: "false"}
+            - {name: MLFLOW_ENABLE_PROXY_MULTIPART_DOWNLOAD, value: "false"}
             - name: MLFLOW_BACKEND_STORE_URI
               valueFrom: {secretKeyRef: {name: {{ quote .Values.mlflow.databaseSecret }}, key: uri}}
           ports:

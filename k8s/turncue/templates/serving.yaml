@@ -78,14 +78,20 @@ spec:
               {{- include "turncue.servingEnv" . | nindent 14 }}
     workerGroupSpecs:
       - groupName: replicas
-        minReplicas: {{ int $settings.min_replicas }}
-        # A replica that is leaving keeps its pod until its last call ends.
-        maxReplicas: {{ mul 2 $settings.max_replicas }}
+        # KubeRay never passes a change of these on to a running cluster. Pods follow Serve's replicas, and its limits.
+        minReplicas: 1
+        maxReplicas: 10000
         {{- include "turncue.startParams" (list $workers (dict "num-cpus" "1")) | nindent 8 }}
         template:
           metadata:
             labels:
               {{- include "turncue.labels" (list $name "serving") | nindent 14 }}
+            # KubeRay would not notice a change of either, and so would start no new cluster.
+            annotations:
+              checksum/tolerations: {{ toJson $workers.tolerations | sha256sum | quote }}
+              {{- with .Values.serving.tokenSecret }}
+              checksum/token: {{ lookup "v1" "Secret" $.Release.Namespace . | dig "data" "token" "" | sha256sum | quote }}
+              {{- end }}
           spec:
             {{- include "turncue.pod" . | nindent 12 }}
             serviceAccountName: {{ $name }}-serving

@@ -18,7 +18,7 @@
 entrypoint: {{ printf "turncue run %s" (join " " $quoted) | quote }}
 # The other modes pass the command through a second shell.
 submissionMode: HTTPMode
-# A retry gets a new cluster, and goes on from what is in S3.
+# A retry gets a new cluster, and goes on from what is in S3. Its deadline starts anew.
 backoffLimit: 3
 activeDeadlineSeconds: {{ mul 3600 $training.maxHours }}
 shutdownAfterJobFinishes: true
@@ -53,6 +53,16 @@ spec:
   serviceAccountName: {{ $top.Release.Name }}-training
   nodeSelector: {{ toJson ($pod.nodeSelector | default dict) }}
   tolerations: {{ toJson ($pod.tolerations | default list) }}
+  # Runs share S3's work/, and a RayCronJob has no concurrency policy. So no pod starts while another run has one.
+  affinity:
+    podAntiAffinity:
+      requiredDuringSchedulingIgnoredDuringExecution:
+        - topologyKey: kubernetes.io/os  # the same on every node
+          mismatchLabelKeys: [ray.io/cluster]
+          labelSelector:
+            matchExpressions: [{key: ray.io/cluster, operator: Exists}]
+            matchLabels:
+              {{- include "turncue.labels" (list $top.Release.Name "training") | nindent 14 }}
   containers:
     - name: ray
       image: {{ $pod.image | default $top.Values.image | quote }}
