@@ -23,41 +23,52 @@ _WH_WORD = r"(?:what|which|where|when|who|whom|whose|why|how)\b"
 _WH = rf"{_CLAUSE}(?:(?:to|from|for|at|on|in|with|by) )?{_WH_WORD}"
 _GIVE = (
     r"(?:give|tell|provide|read|share|say|repeat|enter|state|verify|confirm|specify|spell|type|key|dial|supply|send"
-    r"|let (?:me|us) (?:know|have)|remind|describe|explain|start|help me with|walk me|talk me)"
+    r"|let (?:me|us) (?:know|have)|remind|describe|explain|start|help (?:me|us)(?: out)? with"
+    r"|(?:walk|talk) me)"
 )
-_SOFTLY = r"(?:(?:please|kindly|just|also|first|quickly|possibly|now|go ahead and),? )*"
+_SOFTLY = r"(?:(?:please|kindly|just|also|first|still|only|quickly|possibly|perhaps|now|happen to|go ahead and),? )*"
+_NEEDS = (
+    rf"\b(?:i|we)(?:'ll| will|'d| would|'m| am|'re| are| do)? {_SOFTLY}(?:(?:going to|gonna|will) )?(?:need|require) "
+    r"(?:to (?:know|get|have|take|confirm|verify|check|ask(?: you)? for) |either |is )?(?:your|the|an?)\b"
+)
 _REQUEST = (
     rf"\b(?:can|could|would|will) you,? {_SOFTLY}(?:be able to )?{_GIVE}|\byou mind \w+ing\b"
     rf"|\bif you (?:can|could|would) {_SOFTLY}{_GIVE}|\b(?:are you able|(?:need|like|ask|get) you) to {_SOFTLY}{_GIVE}"
     rf"|(?:{_CLAUSE}|\bplease ){_SOFTLY}{_GIVE}\b"
     rf"|\b(?:(?:can|could|may) (?:i|we)|if (?:i|we) (?:can|could)) {_SOFTLY}"
-    r"(?:have|get(?! you\b)|take|grab|ask|know|confirm|check|verify|start|begin)\b"
-    rf"|\b(?:i|we)(?:'ll| will|'d| would)? {_SOFTLY}need (?:to (?:know|get|have|take|confirm|verify|check) )?"
-    r"(?:your|the|an?)\b|\bdidn't (?:catch|get) your\b"
+    r"(?:have|get(?! you\b)|take|grab|ask|know|confirm|check|verify|start|begin|request|collect)\b"
+    rf"|{_NEEDS}|\blet(?: me|'s) {_SOFTLY}(?:get|have|take|grab|start with) your\b|\bdidn't (?:catch|get) your\b"
 )
+# As in "And your date of birth.", where a transcript has no question mark.
+_NAMES_IT = rf"^(?:{_FILLER},? )*your(?: \w+){{0,2}} (?:number|address|birth|code)\W*$"
 # A caller who is asked whether they have their order number reads it out.
 _ASKS_FOR = (
-    rf"{_REQUEST}|\b(?:what|which)\b|\b(?:do you (?:happen to )?(?:have|know|remember)|have you got|is there an?)\b"
-    rf"|{_CLAUSE}(?:your|the)\b(?=[^,]*(?:\?|,? please\W*$))"
+    rf"{_REQUEST}|\b(?:what|which)\b|\b(?:do you {_SOFTLY}(?:have|know|remember)|have you got|is there an?)\b"
+    rf"|{_CLAUSE}(?:your|the)\b(?=[^,]*(?:\?|,? please\W*$))|{_NAMES_IT}"
     r"|^(?=[^,]{0,30}(?:,? please\b|\b(?:number|address|birth|zip code)\?))"
 )
 _OFFERS = rf"{_CLAUSE}(?:(?:would|do) you (?:also )?(?:like|want|need)|(?:shall|should) i|want)\b"
 
 _NUMBER = (
-    r"(?:phone|telephone|mobile|cell|contact|callback|fax|card|account|order|member|membership|policy|reference|booking"
-    r"|confirmation|reservation|tracking|routing|customer|security|serial|ticket|case|claim|invoice|id|license|licence"
-    r"|passport|insurance|record|patient|loyalty|flyer|flight|extension"
-    r"|your|their|his|her|best|good|'s) numbers?\b(?! of)"
-    r"|\b(?:what|which)(?: is the|'s the)? number\b(?! of)|\b(?:that|the) number again"
-    r"|\b(?:zip|security|verification|confirmation|access|area|sort|booking|one.time) ?code\b|\bpasscode\b"
-    r"|\b(?:order|account|member|customer|booking|employee|patient|transaction) id\b|\bbooking reference\b"
+    r"(?<= )(?<!\ba )(?<!\bthe )(?<!total )(?<!maximum )(?<!minimum )\bnumbers?\b(?! (?:of|\d))"
+    r"|\b(?:an?|the) number (?:again|on|for|to|where|that|you|we|i)\b|\bwhat(?: is|'s) the number\b(?! of)"
+    r"|\b(?:zip|security|verification|confirmation|access|area|sort|booking|reservation|one.time) ?code\b|\bpasscode\b"
+    r"|(?<!mail )(?<!photo )(?<!\ban )\bid\b|\b(?:booking|order|payment|your) reference\b|\blast (?:four|4) of\b"
     r"|\b(?:digits?|pin|cvv|cvc|ssn|iban|zip|date of birth|birth ?date|dob|(?:expiry|expiration) date)\b"
 )
+# "An email" and "the email we sent" are messages.
+_EMAIL = (
+    r"\be-?mail (?:address|id)|\buser ?name\b"
+    r"|\b(?:your|their|his|her|what|which|and|or|'s)(?: (?!the|an)\w+)? e-?mail\b"
+    r"|\b(?:best|good|the \w+ed) e-?mail\b|\be-?mail (?:on|associated|linked|registered|(?:that )?(?:you )?used?)\b"
+)
 _DICTATED: dict[Expect, str] = {
-    "address": r"(?<!mail )(?<!web )(?<!ip )(?<!to )\baddress\b(?! (?:you|this|that issue))|\bpost(?:al)? ?code\b",
-    "spelling": r"\b(?:your|the|an|their|his|her|what|which|and|or|'s)(?: \w+)? (?:e-?mail|user ?name)\b",
+    "address": r"(?<!mail )(?<!web )(?<!ip )(?<!to )\baddress\b(?! (?:you\W*$|this|that issue))|\bpost(?:al)? ?code\b",
+    "spelling": _EMAIL,
     "digits": _NUMBER,
 }
+# What follows these is a reason, a condition or a question of its own, and not the thing asked for.
+_ASIDE = r"(?<=\w),? (?:if(?! (?:you|i|we) c(?:an|ould))|whether|when|once|why|how|because|so (?:that|i|we))\b.*"
 _SPELL = (
     r"\b(?:you|please|mind)\b[^.?]{0,25}\bspell(?:ing)?\b|^spell\b|\bhow(?:'s| is| are)\b.{0,25}\bspel(?:led|t)\b"
     r"|\b(?:what(?:'s| is)|have|get|confirm) the (?:\w+ )?spelling\b|\bletter by letter\b"
@@ -81,7 +92,7 @@ _INVITES_MORE = (
     rf"\bor\b(?! not?\b)|\bany(?:thing|where|one|body)?\b"
     r"|\b(?:else|other|something|in mind|prefer\w*|particular|specific)\b"
     rf"|\b(?:is|are) there\b|\b(?:do you|you happen to) (?:know|remember|recall|have)\b|\b{_WH_WORD}"
-    r"|\b(?:can|could|may) (?:i|we) (?:help|assist)\b|\b(?:can|could) you\b"
+    r"|\b(?:can|could|may) (?:i|we) (?:help|assist)\b|\b(?:can|could) you\b|\byou (?:please|kindly)\b"
 )
 _ASKS_IF_RIGHT = (
     r"\b(?:is|was|does|did) (?:that|this|it|everything)(?: all)? (?:sound |look )?"
@@ -140,7 +151,7 @@ def _is_request(sentence: str) -> bool:
     begins_as_question = (
         rf"^(?:{_FILLER},? )*(?:{_AUXILIARY} {_SUBJECT}|{_WH_WORD}(?:'s|(?: \w+){{0,2}} {_AUXILIARY}\b))"
     )
-    return bool(re.search(rf"\?|{begins_as_question}|{_REQUEST}|,? please\W*$|\byes or no\b", sentence))
+    return bool(re.search(rf"\?|{begins_as_question}|{_REQUEST}|{_NAMES_IT}|,? please\W*$|\byes or no\b", sentence))
 
 
 def _kind_of(request: str) -> Expect | None:
@@ -164,7 +175,8 @@ def _dictated_kind(request: str) -> Expect | None:
         or re.search(_READS_BACK, re.sub(r"\d+[ -]digit", "digit", asked))
     ):
         return None
-    return next((kind for kind, wording in _DICTATED.items() if re.search(wording, asked)), None)
+    thing = re.sub(_ASIDE, "", asked)
+    return next((kind for kind, wording in _DICTATED.items() if re.search(wording, thing)), None)
 
 
 def _wants_yes_or_no(request: str) -> bool:
