@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from turncue.bundle.policy import default_policies
+from turncue.bundle.policy import Policy, default_policies
 from turncue.core.errors import TurncueError
 from turncue.corpus.schema import Label
 from turncue.evaluation.fitting import Target, fit_thresholds
@@ -66,3 +66,10 @@ def test_a_chosen_share_of_cut_offs_holds_on_other_callers():
 def test_a_target_that_the_data_cannot_support_is_refused(turns, target, cause):
     with pytest.raises(TurncueError, match=cause):
         fitted(callers(turns, 0), **target)
+
+
+def test_thresholds_that_already_suit_the_callers_are_not_traded_for_a_usual_shape():
+    own = default_policies() | {"medium": Policy(end=0.7, ending=0.5, min_silence_s=0.16, timeout_s=2.5)}
+    traces = callers(70, 0, knows=1)
+    found = fit_thresholds(traces, [one.clip.id for one in traces], own, Target()).thresholds["medium"]
+    assert found == own["medium"]

@@ -15,9 +15,9 @@ from turncue.evaluation.traces import Trace
 # Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.
 _ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9)
 _MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4, 0.48, 0.56, 0.64)
-_ENDING_BELOW_END = 0.2
+ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
-_CUTOFFS_PER_SECOND = 0.1
+CUTOFFS_PER_SECOND = 0.1
 _ENOUGH_TURNS, _SPARE_ODDS, _STRICTEST_ACCEPT = 300, 10, 0.9
 
 
@@ -40,7 +40,7 @@ def calibrate(
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
             policies[eagerness].model_copy(
-                update={"end": end, "ending": round(end - _ENDING_BELOW_END, 2), "min_silence_s": quiet}
+                update={"end": end, "ending": round(end - ENDING_BELOW_END, 2), "min_silence_s": quiet}
             )
             for end, quiet in product(_ENDS, _MIN_SILENCES_S)
         ]
@@ -65,4 +65,4 @@ def _safe_accept(turns: Sequence[Trace], model: str) -> float:
 def _cost(turns: Sequence[Trace], model: str, policy: Policy, budget_s: float) -> tuple[float, float]:
     figures = pooled([clip_ratios(turn.clip, turn.endings(model, policy)) for turn in turns], np.ones((1, len(turns))))
     wait_s, cutoffs = np.nan_to_num(figures["mean_wait_s"][0], nan=np.inf), np.nan_to_num(figures["cutoffs"][0])
-    return max(0, wait_s - budget_s), cutoffs + _CUTOFFS_PER_SECOND * wait_s
+    return max(0, wait_s - budget_s), cutoffs + CUTOFFS_PER_SECOND * wait_s

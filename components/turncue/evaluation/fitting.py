@@ -1,7 +1,7 @@
 """Fits a model's thresholds to one team's calls, for the wait or the share of cut-offs that they choose.
 
 A few dozen pauses cannot choose among hundreds of policies. So there are few shapes of policy, each is slid along
-the time axis until it meets the target, and one that is far from the usual shape must earn its place.
+the time axis until it meets the target. One that is far from both the usual shape and the model's own must earn its place.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ import numpy as np
 from turncue.bundle.policy import Eagerness, Policy
 from turncue.core.clock import STEP_S
 from turncue.core.errors import TurncueError
-from turncue.evaluation.calibration import calibrate
+from turncue.evaluation.calibration import CUTOFFS_PER_SECOND, ENDING_BELOW_END, calibrate
 from turncue.evaluation.metrics.behaviour import clip_ratios, scored_holds
 from turncue.evaluation.reports.balance import ENOUGH_HOLDS
 from turncue.evaluation.reports.report import MODEL, counts
@@ -26,8 +26,6 @@ _ENDS, _USUAL_END = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7), 0.5
 # would use up the wait, and a plain timer would do better.
 _GRACES_S, _USUAL_GRACE_S = (0.48, 0.8, 2.0), 0.48
 _SILENCE_STEPS = range(2, 32)
-_ENDING_BELOW_END = 0.2
-_CUTOFFS_PER_SECOND = 0.1
 _FOLDS = 5
 
 
@@ -48,13 +46,16 @@ class _Shape(NamedTuple):
     end: float
     grace_s: float  # how much longer it waits while `p_end` stays below `end`
 
-    @property
-    def oddness(self) -> float:
-        """In pauses that it must spare to be chosen."""
-        return abs(self.end - _USUAL_END) / 0.1 + abs(log2(self.grace_s / _USUAL_GRACE_S))
+    @classmethod
+    def of(cls, policy: Policy) -> "_Shape":
+        return cls(policy.end, round(max(STEP_S, policy.timeout_s - policy.min_silence_s), 2))
+
+    def distance(self, other: "_Shape") -> float:
+        """In pauses that it must spare to be chosen over that one."""
+        return abs(self.end - other.end) / 0.1 + abs(log2(self.grace_s / other.grace_s))
 
     def policy(self, base: Policy, steps: int) -> Policy:
-        silence_s, ending = round(steps * STEP_S, 2), round(max(self.end - _ENDING_BELOW_END, self.end / 2), 2)
+        silence_s, ending = round(steps * STEP_S, 2), round(max(self.end - ENDING_BELOW_END, self.end / 2), 2)
         times = {"min_silence_s": silence_s, "timeout_s": round(silence_s + self.grace_s, 2)}
         return base.model_copy(update={"end": self.end, "ending": ending} | times)
 
@@ -83,7 +84,7 @@ def fit_thresholds(
         raise TurncueError("the model ends none of these turns, so thresholds cannot help")
     if target == Target():
         target = Target(wait_s=ceil(1000 * waits["medium"]) / 1000)
-    shapes = [_Shape(*pair) for pair in product(_ENDS, _GRACES_S)]
+    shapes = [_Shape.of(bases["medium"]), *(_Shape(*pair) for pair in product(_ENDS, _GRACES_S))]
     medium = search.best(bases["medium"], shapes, target, everyone)
     if not (reached := search.figures(medium, everyone)).meet(target):
         raise TurncueError(
@@ -91,7 +92,7 @@ def fit_thresholds(
             f"and cut off {reached.cut_off:.0f} of {reached.holds:.0f} pauses"
         )
     thresholds: dict[Eagerness, Policy] = {}
-    alike = [shape for shape in shapes if np.isclose(shape.grace_s, medium.timeout_s - medium.min_silence_s)]
+    alike = [_Shape(end, _Shape.of(medium).grace_s) for end in _ENDS]
     for eagerness, base in bases.items():
         own = Target(wait_s=reached.wait_s + waits[eagerness] - waits["medium"])
         thresholds[eagerness] = medium if eagerness == "medium" else search.best(base, alike, own, everyone)
@@ -130,14 +131,15 @@ class _Search:
 
     def best(self, base: Policy, shapes: Sequence[_Shape], target: Target, weights: np.ndarray) -> Policy:
         """Or the nearest to the target, if none meets it."""
+        familiar = _Shape(_USUAL_END, _USUAL_GRACE_S), _Shape.of(base)
 
         def cost(shape: _Shape, policy: Policy) -> tuple[bool, float]:
             found = self.figures(policy, weights)
             if not found.meet(target):
                 return True, found.wait_s if target.cutoffs is None else found.cut_off
-            oddness = shape.oddness / max(found.holds, 1)
+            oddness = min(map(shape.distance, familiar)) / max(found.holds, 1)
             if target.cutoffs is None:  # waiting that is left unused would spare pauses that these turns lack
-                return False, found.cut_off / max(found.holds, 1) + oddness - _CUTOFFS_PER_SECOND * found.wait_s
+                return False, found.cut_off / max(found.holds, 1) + oddness - CUTOFFS_PER_SECOND * found.wait_s
             return False, found.wait_s + oddness
 
         slid = {shape: self._slid(base, shape, target, weights) for shape in shapes}
