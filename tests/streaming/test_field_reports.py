@@ -177,8 +177,8 @@ def heard_far_field(detector, cases, request):
 
 @pytest.mark.parametrize(
     ("heard_far_field", "most"),
-    [(False, 3), pytest.param(True, 3, marks=KNOWN_WEAKNESS), (True, 8)],
-    ids=["across the room", "television or echo", "television or echo, no worse"],
+    [(True, 3), pytest.param(False, 3, marks=KNOWN_WEAKNESS), (False, 8)],
+    ids=["television or echo", "across the room", "across the room, no worse"],
     indirect=["heard_far_field"],
     scope="module",
 )
