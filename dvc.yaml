@@ -105,7 +105,6 @@ stages:
     params:
     - compute.precision
     - start_from
-    - train
     outs:
     - results/stages/features.json
   train:

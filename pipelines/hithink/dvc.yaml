@@ -55,7 +55,10 @@ stages:
     - ../../flows/turncue_flows/recipes
     - ../../flows/turncue_flows/storage
     params:
-    - intent
+    - intent.complete_above
+    - intent.incomplete_below
+    - intent.judge
+    - intent.scorer
     outs:
     - results/stages/intent.json
   samples:

@@ -74,9 +74,9 @@ def pipeline_of(recipe: BaseRecipe, workdir: Workdir) -> dict[str, Any]:
     plots, written, keys = [], recipe.as_file(), {"kind", "data.paths"}
     run = Run(recipe.model_copy(update={"data": type(recipe.data)()}), workdir, Mirror(workdir.root), ExitStack())
     for stage in FLOWS[recipe.kind].stages:
-        # What would switch a missing stage on is watched by the next one, whose command would then run it.
-        keys |= keys_read(stage.applies, recipe, workdir)
         if not stage.applies(run):
+            # What would switch a missing stage on is watched by the next one, whose command would then run it.
+            keys |= keys_read(stage.applies, recipe, workdir)
             continue
         keys |= keys_read(stage.settings, recipe, workdir)
         outputs = outputs_of(recipe.kind, stage.name)
