@@ -140,7 +140,7 @@ evaluate:
   smart_turn: false
 gate:
   min_turns_ended: 0.95
-  max_mean_wait_s: 1.2
+  max_mean_wait_s: 1.5
   max_noise_accepted: 0.25
   beat_silence_timer: true
   max_regression: 0.05

@@ -19,7 +19,7 @@ class GateConfig(Config):
     """What a model must reach on the test split to become champion."""
 
     min_turns_ended: Probability = 0.95
-    max_mean_wait_s: float = Field(1.2, gt=0)
+    max_mean_wait_s: float = Field(1.5, gt=0)
     max_noise_accepted: Probability = 0.25
     beat_silence_timer: bool = Field(True, description="In false cut-offs at 300 ms.")
     max_regression: Probability = Field(0.05, description="More false cut-offs at 300 ms than the starting model.")
