@@ -27,6 +27,13 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group("cluster" if "cluster" in item.fixturenames else item.path.stem))
 
 
+@pytest.fixture(scope="module", autouse=True)
+def no_workdir_left_chosen():
+    """`Workdir.choose` sets it for the whole process, so the commands of later files would all share that one."""
+    yield
+    os.environ.pop("TURNCUE_WORKDIR", None)
+
+
 @pytest.fixture(scope="session")
 def outside_data():
     return Path(os.environ.get("TURNCUE_TEST_DATA", Path(__file__).parents[2] / "shared")).absolute()

@@ -129,9 +129,9 @@ def test_from_a_captured_call_to_a_new_champion_and_a_forgotten_caller(calls, tm
         corrections = CorrectionFile(workdir / "corrections.jsonl")
         assert len(corrections.read()) == 12
 
-        # Calibrate, retrain, and get a verdict.
-        calibrated = command("calibrate", CALLS, "--wait", 0.7)[-1]
-        run = command("run", "--data", CALLS, *as_options(RECIPE))[-1]
+        # Calibrate, retrain, and get a verdict. So short a wait cuts callers off, which puts them in the report.
+        calibrated = command("calibrate", CALLS, "--wait", 0.25)[-1]
+        run = command("run", "--data", CALLS, *as_options([*RECIPE, f"start_from={calibrated['model']}"]))[-1]
         (compared,) = command("eval", CALLS, "--model", calibrated["model"], "--model", run["model"])
         verdict = compared["all"]["comparison"]
         print(verdict)

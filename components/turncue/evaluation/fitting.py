@@ -1,7 +1,8 @@
 """Fits a model's thresholds to one team's calls, for the wait or the share of cut-offs that they choose.
 
 A few dozen pauses cannot choose among hundreds of policies. So there are few shapes of policy, each is slid along
-the time axis until it meets the target. One that is far from both the usual shape and the model's own must earn its place.
+the time axis until it meets the target. One that is far from both the usual shape and the model's own must earn
+its place.
 """
 
 from collections.abc import Mapping, Sequence

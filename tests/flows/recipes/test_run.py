@@ -204,7 +204,7 @@ def test_a_first_run_on_few_calls_leaves_the_bundled_model_as_champion(cluster, 
         assert done.returncode == 0, done.stderr
         monkeypatch.setenv("TURNCUE_WORKDIR", str(tmp_path / ".turncue"))
         assert Detector.load("models:/turncue@champion").manifest == Detector.load().manifest
-        assert re.search(r"Verdict: cannot tell it from the bundled model; at least \d+ more turns", done.stdout)
+        assert re.search(r"Verdict: cannot tell it from the bundled model; at least [\d,]+ more turns", done.stdout)
         assert "thresholds are the lever, more than training: turncue calibrate" in done.stdout
         assert "about 49 more finished turns (it has 1)" in done.stdout
     print(done.stderr, done.stdout)
