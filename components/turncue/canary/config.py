@@ -33,7 +33,7 @@ class Margins(Config):
     timeouts: Margin = Margin(0.25, 0.02)
     rejections: Margin = Margin(0.25, 0.02)
     unanswered: Margin = Margin(0.25, 0.02)
-    false_interrupts: Margin = Margin(0.15, 0.005)
+    false_interrupts: Margin = Margin(0.05, 0.0022)  # narrow, as most of the champion's figure is real brief requests
     missed_interrupts: Margin = Margin(0.25, 0.01)
     step_s: Margin = Margin(0.5, 0.005)
 

@@ -10,13 +10,13 @@ from turncue.canary.statistics import PairedSums, StepStatistics
 # For a turn, with two equally good models: the champion's figure, and the variance of their difference.
 # They are from the calls of benchmarks/canary.py, and give way to a rollout's own.
 _TYPICAL = {
-    "cutoffs": (0.18, 0.17),
-    "wait_s": (0.78, 0.18),
-    "timeouts": (0.03, 0.06),
-    "rejections": (0.002, 0.005),
-    "unanswered": (0.001, 0.003),
-    "false_interrupts": (0.045, 0.013),
-    "missed_interrupts": (0.003, 0.005),
+    "cutoffs": (0.15, 0.1),
+    "wait_s": (0.68, 0.38),
+    "timeouts": (0.074, 0.11),
+    "rejections": (0.002, 0.003),
+    "unanswered": (0.0002, 0.0005),
+    "false_interrupts": (0.04, 0.005),
+    "missed_interrupts": (0.0005, 0.0008),
 }
 _OWN_FIGURES_FROM_CALLS = 50
 _LEAST_ROOM = 0.25  # of the margin. A model that is nearer to it than this is more likely to be rolled back first.

@@ -16,7 +16,7 @@ from turncue.canary.statistics import PairedSums, StepStatistics
 
 _MIXTURE_CALLS = 40  # which makes an interval tightest at a few hundred calls
 # A metric that has not varied yet may still do so. Each variance allows for one call that is this far out.
-_SURPRISE = {"step_s": 0.02}
+_SURPRISE = {"step_s": 0.02, "false_interrupts": 1}
 _SURPRISE_IN_A_RATE, _SURPRISE_IN_A_TOTAL = 1, 2
 # Where proof is sought, harm is shown against half the margin and safety against all of it, so enough calls always
 # show one of them.

@@ -78,7 +78,7 @@ def test_status_shows_each_interval_against_its_margin(server):
     text = command("status").stdout
     assert "In the shadow, on the same 40 calls" in text
     assert re.search(r"\nwait_s +600 ms +600 ms +-(\d+) to \+\1 +110 ms +safe\n", text)
-    assert re.search(r"\nfalse_interrupts +0.0 % +0.0 % +-(\d.\d) to \+\1 +0.5 % +unproven\n", text)
+    assert re.search(r"\nfalse_interrupts +0.0 % +0.0 % +-(\d.\d) to \+\1 +0.2 % +unproven\n", text)
     signs = json.loads(command("status", "--json").stdout)["rollout"]["signs"]
     assert {name: one["state"] == "safe" for name, one in signs.items()} == {
         name: ratio < 1 for (name,), ratio in gauge(server, "turncue_rollout_margin_ratio").items()
