@@ -15,16 +15,12 @@ resource "aws_eks_cluster" "this" {
   depends_on = [aws_iam_role_policy_attachment.managed]
 }
 
-locals {
-  disk_gib = 200
-}
-
 resource "aws_launch_template" "node" {
   name_prefix = "${var.name}-"
   block_device_mappings {
     device_name = "/dev/xvda"
     ebs {
-      volume_size = local.disk_gib
+      volume_size = var.node_disk_gib
       volume_type = "gp3"
       encrypted   = true
     }
@@ -46,7 +42,7 @@ resource "aws_eks_node_group" "pool" {
   ami_type        = each.value.gpu ? "AL2023_x86_64_NVIDIA" : "AL2023_x86_64_STANDARD"
   labels          = { "turncue/pool" = each.value.gpu ? "training" : each.key }
   # Cluster Autoscaler takes an empty pool to have no disk, and training pods ask for some. The kubelet keeps a share.
-  tags = { "k8s.io/cluster-autoscaler/node-template/resources/ephemeral-storage" = "${floor(0.85 * local.disk_gib)}Gi" }
+  tags = { "k8s.io/cluster-autoscaler/node-template/resources/ephemeral-storage" = "${floor(0.85 * var.node_disk_gib)}Gi" }
   launch_template {
     id      = aws_launch_template.node.id
     version = aws_launch_template.node.latest_version

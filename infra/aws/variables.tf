@@ -35,6 +35,12 @@ variable "kubernetes_version" {
   default = "1.34"
 }
 
+variable "node_disk_gib" {
+  description = "Of every node. Pods can ask for 85 % of it, so the papers' recipes need 400."
+  type        = number
+  default     = 200
+}
+
 variable "pools" {
   type = map(object({ instance = string, min = number, max = number, gpu = optional(bool, false) }))
   default = {

@@ -51,9 +51,10 @@ training:
   recipe: quickstart
   data: []      # s3:// URIs
   set: []       # KEY=VALUE, as for `turncue run --set`
-  maxHours: 20  # for each of up to 4 tries, with any wait for an earlier run
+  maxHours: 20  # for up to 4 tries together
   disk: 50Gi    # on each pod
   head:
+    disk: ""    # if it differs from the workers'
     resources: {cpu: 2, memory: 8Gi}
   workers:
     count: 2

@@ -14,6 +14,7 @@ import yaml
 from support.backends import Server, listens, program
 from support.commands import ROOT, wait_for
 from turncue_flows.compute.cluster import free_port
+from turncue_flows.compute.nodes import DISK_VARIABLE
 from turncue_flows.recipes.recipe import load_recipe
 from turncue_flows.serving.settings import ServerSettings
 
@@ -23,6 +24,7 @@ VARIANTS = {
     "cpu": [*TRAINS, "--set=serving.settings.capture.to=s3://bucket/calls", "--set=storage.secret=keys"],
     "nvidia": [*TRAINS, "--values=k8s/turncue/values-nvidia.yaml", "--set=serving.workers.accelerator=nvidia"],
     "ascend": [*TRAINS, "--values=k8s/turncue/values-ascend.yaml", "--set=serving.workers.accelerator=ascend"],
+    "turnfsm-7b": [*TRAINS, "--values=k8s/turncue/values-nvidia.yaml", "--values=k8s/turncue/values-turnfsm-7b.yaml"],
     "external": ["--set=mlflow.external=https://mlflow.test,mlflow.credentialsSecret=login,redis.external=redis:6379"],
     "training-only": [*TRAINS, "--set=serving.enabled=false,networkPolicy.enabled=false"],
 }
@@ -201,6 +203,21 @@ def test_the_schema_has_every_server_setting():
         schema["properties"]["serving"]["properties"]["settings"]["properties"].keys()
         == ServerSettings.model_fields.keys()
     )
+
+
+@pytest.mark.parametrize("name", ["turnfsm-7b", "hithink-1.7b", "tape-4b"])
+def test_a_papers_values_give_its_recipe_its_workers_and_tell_it_its_limits(helm, name):
+    files = [f"--values=k8s/turncue/values-{part}.yaml" for part in ("nvidia", name)]
+    (job,) = (entry for entry in helm(*TRAINS, *files, "--set=training.head.disk=7Gi") if entry["kind"] == "RayJob")
+    words = shlex.split(job["spec"]["entrypoint"])
+    settings = [value for option, value in pairwise(words) if option == "--set"]
+    assert load_recipe(words[2], settings).compute == load_recipe(name).compute
+    assert 3600 * int(dict(pairwise(words))["--job-hours"]) == job["spec"]["activeDeadlineSeconds"]
+    head, worker = (pod["spec"]["containers"][0] for pod in ray_pods(job))
+    assert (
+        head["resources"]["limits"]["ephemeral-storage"] == "7Gi" != worker["resources"]["limits"]["ephemeral-storage"]
+    )
+    assert [variable["name"] for variable in worker["env"]] == [DISK_VARIABLE]
 
 
 def test_a_setting_stays_one_argument(helm):

@@ -94,7 +94,8 @@ def retrained(site):
     assert versions(site) == {}
     site.artifacts.start()
 
-    assert list(site.worker.own("work/stages").glob("scenes-*/*.arrow"))
+    assert list(site.worker.own("work/stages").glob("features-*"))
+    assert not list(site.worker.own("work/stages").glob("*/*.arrow"))
     assert not list(site.worker.own("work/stages").glob("evaluate-*/report.json"))
     for machine in (site.head, site.worker):
         shutil.rmtree(machine.own("work"))

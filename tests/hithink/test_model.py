@@ -1,4 +1,5 @@
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -8,7 +9,7 @@ from turncue.corpus.schema import Label, write_rows
 from turncue.hithink.config import AudioModelConfig, DetectionConfig, LabelSchedule, SampleConfig
 from turncue.hithink.manifest import HiThinkManifest
 from turncue.hithink.networks import load_network
-from turncue.hithink.objective import labelling_setup
+from turncue.hithink.objective import labelling_setup, write_examples
 from turncue.hithink.samples import samples_of
 from turncue.pretrained.loading import save_pretrained
 from turncue.training.objective import collate
@@ -27,10 +28,11 @@ def yeah(sample_rows):
 
 @pytest.mark.parametrize("family", ["whisper", "qwen"])
 def test_lora_learns_the_transcript_and_a_label_that_depends_on_playback(family, yeah, tiny_qwen_asr, tmp_path):
-    write_rows(yeah, tmp_path / "train-0.parquet")
+    write_rows(yeah, tmp_path / "rows.parquet")
+    write_examples(pq.read_table(tmp_path / "rows.parquet"), tmp_path / "train-0.arrow")
     config = AudioModelConfig(name=WHISPER if family == "whisper" else tiny_qwen_asr, lora_rank=8)
     torch.manual_seed(0)
-    objective, train, _ = labelling_setup(config, tmp_path, tmp_path, LabelSchedule())
+    objective, train, _ = labelling_setup(config, tmp_path, LabelSchedule())
     assert objective.trainable() and all("lora_" in name for name in objective.trainable())
     batch = collate([train.make(index, np.random.default_rng(0)) for index in range(2)])
     differs = batch["tokens"][0] != batch["tokens"][1]

@@ -33,11 +33,11 @@ def ray_environment(**more):
 
 
 class Machine:
-    def __init__(self, number, disk, log):
+    def __init__(self, number, disk, log, in_memory):
         self.address, self.disk, self.log = f"10.77.0.{number}", disk, log
-        start = (
-            f"mount -t tmpfs disk {disk} && echo {{}} > {disk}/ray_bootstrap_config.yaml && echo up && sleep infinity"
-        )
+        (backing := log.with_suffix(".disk")).mkdir()
+        source = "-t tmpfs disk" if in_memory else f"--bind {backing}"
+        start = f"mount {source} {disk} && echo {{}} > {disk}/ray_bootstrap_config.yaml && echo up && sleep infinity"
         # That file keeps Ray's head from asking cloud metadata addresses where it is.
         self._holder = subprocess.Popen(
             ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", start],
@@ -45,6 +45,7 @@ class Machine:
         )
         assert self._holder.stdout.readline() == b"up\n"
         self._init = psutil.Process(self._holder.pid).children()[0]
+        self.proc = Path(f"/proc/{self._init.pid}/root/proc")  # which lists only its own processes
         self.prefix = ["nsenter", f"--target={self._init.pid}", "--net", "--mount", "--pid", f"--wdns={disk}"]
         link = f"to{self._init.pid}"
         _shell(f"ip link add name {link} type veth peer name eth0 netns {self._init.pid}")
@@ -87,11 +88,11 @@ class Machine:
 
 
 @contextmanager
-def machines(count, logs):
+def machines(count, logs, in_memory=True):
     """Their disks are at the same path, and none sees another's."""
     require_own_network()
     with tempfile.TemporaryDirectory(prefix="m") as disk:
-        made = [Machine(2 + number, Path(disk), logs / f"machine-{number}.log") for number in range(count)]
+        made = [Machine(2 + number, Path(disk), logs / f"machine-{number}.log", in_memory) for number in range(count)]
         try:
             yield made
         finally:

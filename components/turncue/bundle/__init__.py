@@ -115,8 +115,8 @@ def _manifest_class(kind: str, folder: Path) -> type[Manifest]:
     return import_module(f"turncue.{kind}.manifest").MANIFEST_CLASS
 
 
-def read_manifest(folder: Path) -> Manifest:
-    """Checks the whole bundle, so that a damaged one is refused by name before it can give a wrong answer."""
+def read_description(folder: Path) -> Manifest:
+    """Only `model.json`, for a bundle whose other files may be elsewhere."""
     path = folder / MANIFEST
     if not path.is_file():
         raise TurncueError(
@@ -125,11 +125,16 @@ def read_manifest(folder: Path) -> Manifest:
     try:
         fields = json.loads(path.read_bytes())
         refuse_if_newer(str(path), fields["format_version"], FORMAT_VERSION)
-        manifest = _manifest_class(fields["kind"], folder).model_validate(fields)
+        return _manifest_class(fields["kind"], folder).model_validate(fields)
     except ValidationError as error:
         raise TurncueError(f"{path}: {describe(error)}") from None
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError):
         raise TurncueError(f"{path}: not a turncue model description") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Checks the whole bundle, so that a damaged one is refused by name before it can give a wrong answer."""
+    manifest = read_description(folder)
     for name, expected in manifest.files.items():
         if not (folder / name).is_file() or digest(folder / name) != expected:
             raise TurncueError(f"{folder / name}: missing or damaged")

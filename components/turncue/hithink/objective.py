@@ -1,11 +1,9 @@
 """The transcript and then the label. The audio and the playback state carry no loss."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import torch
 from numpy.random import Generator
 from torch import Tensor, nn
@@ -15,11 +13,12 @@ from turncue.core.clock import to_samples
 from turncue.core.errors import TurncueError
 from turncue.corpus.line import LineConfig, on_the_line
 from turncue.corpus.pools import Surroundings
-from turncue.corpus.schema import Label, Row, arrow_schema
+from turncue.corpus.schema import Label, Row
 from turncue.hithink.config import AudioModelConfig, LabelSchedule
 from turncue.hithink.networks import Network, load_network
 from turncue.hithink.samples import LABELS
 from turncue.training.objective import Batch, Example, Examples, Objective, Setup
+from turncue.training.records import Folder, Records, files_of, write_records
 
 _MAX_TRANSCRIPT_TOKENS = 400
 
@@ -30,25 +29,23 @@ def as_written(text: str | None) -> str:
     return text.capitalize() if text.isupper() else text
 
 
-def mapped(shards: Iterable[Path], scratch: Path) -> pa.Table:
-    """Any row can then be read by itself, and no worker holds the audio in memory."""
-    with pa.ipc.new_file(scratch, arrow_schema()) as writer:
-        for shard in shards:
-            writer.write_table(pq.read_table(shard, schema=arrow_schema()))
-    table = pa.ipc.open_file(pa.memory_map(str(scratch))).read_all()
-    scratch.unlink()
-    return table
+def write_examples(rows: pa.Table, path: Path) -> None:
+    """Parquet cannot give one row without the rest of its group, and training draws rows from all over."""
+    write_records(rows.combine_chunks().to_batches(1), rows.schema, ["duration"], path)
 
 
 class LabelledAudio(Examples):
-    def __init__(self, table: pa.Table, network: Network, schedule: LabelSchedule, noisy_share: float) -> None:
-        self._table, self._network, self._schedule, self._noisy_share = table, network, schedule, noisy_share
-        durations = table["duration"].to_numpy()
+    def __init__(self, rows: Records, network: Network, schedule: LabelSchedule, noisy_share: float) -> None:
+        self._rows, self._network, self._schedule, self._noisy_share = rows, network, schedule, noisy_share
+        durations = rows.column("duration")
         self._places = np.flatnonzero(durations <= network.detection.max_audio_s)
         self.lengths = durations[self._places]
 
+    def expect(self, indices: np.ndarray) -> None:
+        self._rows.expect(self._places[indices])
+
     def make(self, index: int, rng: Generator) -> Example:
-        network, row = self._network, Row.model_validate(self._table.slice(self._places[index], 1).to_pylist()[0])
+        network, row = self._network, Row.model_validate(self._rows[self._places[index]].to_pylist()[0])
         samples = row.samples()
         if rng.random() < self._noisy_share:
             samples = on_the_line(at_level(samples, 0), Surroundings([], []), LineConfig(), rng)
@@ -74,12 +71,12 @@ class Labelling(Objective):
         return (torch.zeros_like(weights).masked_scatter(scored, losses) * weights).sum(1) / weights.sum(1)
 
 
-def labelling_setup(config: AudioModelConfig, dataset: Path, scratch: Path, schedule: LabelSchedule) -> Setup:
-    network, examples = load_network(config.name, config.hearing), []
-    for split, noisy_share in (("train", schedule.noisy_share), ("dev", 0)):
-        file = scratch / f"{split}-{np.random.default_rng().integers(2**62)}.partial"
-        table = mapped(sorted(dataset.glob(f"{split}-*.parquet")), file)
-        examples.append(LabelledAudio(table, network, schedule, noisy_share))
+def labelling_setup(config: AudioModelConfig, folder: Folder, schedule: LabelSchedule) -> Setup:
+    network = load_network(config.name, config.hearing)
+    examples = [
+        LabelledAudio(Records(files_of(folder, split)), network, schedule, noisy_share)
+        for split, noisy_share in (("train", schedule.noisy_share), ("dev", 0))
+    ]
     if not len(examples[0].lengths):
         raise TurncueError(f"no training sample is within {config.hearing.max_audio_s:g} s")
     return Setup(Labelling(network, config.lora_rank), *examples)

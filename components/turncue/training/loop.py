@@ -116,6 +116,7 @@ class Loop:
 
     def _share(self, rank: int, workers: int, examples: Examples, indices: np.ndarray, epoch: int) -> Iterator[Batch]:
         for part in indices.reshape(-1, workers, self.schedule.micro_batch(workers))[:, rank]:
+            examples.expect(part)
             yield collate([examples.make(index, np.random.default_rng([self.seed, epoch, index])) for index in part])
 
 

@@ -20,6 +20,9 @@ class Examples(ABC):
     @abstractmethod
     def make(self, index: int, rng: Generator) -> Example: ...
 
+    def expect(self, indices: np.ndarray) -> None:  # noqa: B027
+        """These are about to be made, so what they are made from may be fetched together."""
+
 
 class Objective(nn.Module, ABC):
     """What a stage trains, and towards what. Parameters that it must not change have `requires_grad` off."""

@@ -10,6 +10,7 @@ from transformers import AutoTokenizer
 from turncue.core.errors import TurncueError
 from turncue.pretrained.loading import load_trained
 from turncue.training.objective import Setup, collate
+from turncue.training.records import Folder
 from turncue.turnfsm.config import AlignConfig, DistilConfig, StateConfig
 from turncue.turnfsm.data.store import SceneStore
 from turncue.turnfsm.model import pretrained
@@ -72,7 +73,7 @@ class Lineage:
                     weight.lerp_(before[name].to(weight), 1 - self.last_share)
 
 
-def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
+def distillation(lineage: Lineage, scenes: Folder, config: DistilConfig) -> Setup:
     encoder, teacher = lineage.encoder(), pretrained.load_whisper_encoder(lineage.config.encoder.teacher)
     train, dev = (Crops(SceneStore.of(scenes, split), config) for split in ("train", "dev"))
     rng = np.random.default_rng(0)
@@ -82,7 +83,7 @@ def distillation(lineage: Lineage, scenes: Path, config: DistilConfig) -> Setup:
     return Setup(Distillation(encoder, teacher, sample["mels"], config.cue_weight), train, dev)
 
 
-def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
+def alignment(lineage: Lineage, features: Folder, config: AlignConfig) -> Setup:
     tokenizer = AutoTokenizer.from_pretrained(lineage.config.backbone.name)
     train, dev = (
         Transcripts(SceneStore.of(features, split), tokenizer, config.languages) for split in ("train", "dev")
@@ -94,13 +95,13 @@ def alignment(lineage: Lineage, features: Path, config: AlignConfig) -> Setup:
     return Setup(Alignment(predictor, lm.get_input_embeddings(), lm.get_output_embeddings()), train, dev)
 
 
-def state_prediction(lineage: Lineage, features: Path, config: StateConfig) -> Setup:
+def state_prediction(lineage: Lineage, features: Folder, config: StateConfig) -> Setup:
     train = ProbedScenes(SceneStore.of(features, "train"), config, config.feature_dropout)
     dev = ProbedScenes(SceneStore.of(features, "dev"), config, 0)
     return Setup(StatePrediction(lineage.predictor()), train, dev)
 
 
-def end_to_end(lineage: Lineage, scenes: Path, config: StateConfig) -> Setup:
+def end_to_end(lineage: Lineage, scenes: Folder, config: StateConfig) -> Setup:
     encoder = lineage.encoder()
     train = ProbedAudio(SceneStore.of(scenes, "train"), config, config.feature_dropout, encoder.shape.output_width)
     dev = ProbedAudio(SceneStore.of(scenes, "dev"), config, 0, encoder.shape.output_width)

@@ -37,8 +37,12 @@ class TorchEngine:
         self._specs, self.slots = state, Slots(state, self._zeros)
         self._prepared: dict[int, tuple[list[Tensor], Callable[[], Tensor]]] = {}
         self._forget_graphs()
+        self.expect(_READY_STREAMS)
+
+    def expect(self, streams: int) -> None:
+        """Reserves them where there are graphs to capture. Elsewhere that would only take memory."""
         if self._device.type == "cuda":
-            self.reserve(_READY_STREAMS)
+            self.reserve(streams)
 
     @torch.no_grad()
     def reserve(self, streams: int) -> None:
@@ -46,7 +50,7 @@ class TorchEngine:
         self.slots.reserve(streams, self._zeros)
         self._forget_graphs()
         # The largest first, so that the others fit into its memory.
-        for power in range((streams - 1).bit_length(), -1, -1):
+        for power in range((min(streams, self.batch_size) - 1).bit_length(), -1, -1):
             self._prepared[1 << power] = self._prepare(1 << power)
 
     def _forget_graphs(self) -> None:

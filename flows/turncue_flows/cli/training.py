@@ -5,7 +5,7 @@ import gc
 import json
 import sys
 from collections import Counter
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -42,6 +42,10 @@ def run(
     until: Annotated[str, typer.Option(metavar="STAGE", help="Stop after this stage.")] = "canary",
     workdir: WorkdirOption = None,
     as_json: JsonOption = False,
+    job_hours: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="HOURS", help="In a KubeRay job: the time for all its tries. See docs/operate.md."),
+    ] = None,
 ) -> None:
     """Train, evaluate, register and ship a model. Stages whose inputs have not changed are skipped.
 
@@ -51,17 +55,20 @@ def run(
     from turncue_flows.recipes.recipe import load_recipe
 
     folder, chosen = Workdir.choose(workdir), load_recipe(recipe, overrides or [], data or [])
+    from turncue_flows.compute import ray_job
     from turncue_flows.recipes.pipeline.flow import run_recipe
+    from turncue_flows.storage.mirror import Mirror
 
-    with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
-        result = run_recipe(chosen, folder, until)
-    if "bundle" in result:
-        lines = verdicts.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
-        print(lines, file=sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print(json.dumps(result))
-    if not result.get("succeeded", True):
-        raise typer.Exit(1)
+    with nullcontext() if job_hours is None else ray_job.one_try(job_hours, Mirror.of(folder.root, chosen.storage)):
+        with redirect_stdout(sys.stderr):  # whatever a library prints is not the result
+            result = run_recipe(chosen, folder, until)
+        if "bundle" in result:
+            lines = verdicts.run_text(result, chosen.kind, getattr(chosen, "start_from", None))
+            print(lines, file=sys.stderr if as_json else sys.stdout)
+        if as_json:
+            print(json.dumps(result))
+        if not result.get("succeeded", True):
+            raise typer.Exit(1) if job_hours is None else ray_job.Hopeless("the model was turned down")
 
 
 @app.command(epilog="Example: turncue recipes")

@@ -32,6 +32,15 @@ def is_embedded() -> bool:
     return _EMBEDDED in os.environ
 
 
+def is_one_machine() -> bool:
+    """Whether all work is done where this process is. Only for a cluster in RAY_ADDRESS must it be connected."""
+    if "RAY_ADDRESS" not in os.environ:
+        return True
+    import ray
+
+    return [bool(node["Resources"].get("CPU")) for node in ray.nodes() if node["Alive"]] == [True]
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -12,7 +12,6 @@ from typing import Any, TextIO
 
 import ray.train
 import torch
-from filelock import FileLock
 from ray import cloudpickle
 from ray.train.torch import TorchTrainer
 
@@ -21,11 +20,11 @@ from turncue.core.errors import TurncueError
 from turncue.training.config import ComputeConfig, Schedule
 from turncue.training.loop import Loop
 from turncue_flows.compute import cluster
+from turncue_flows.compute.checkpoints import CheckpointShards
 from turncue_flows.compute.deepspeed_engine import DeepSpeedEngine
 from turncue_flows.compute.rendezvous import torch_config
 from turncue_flows.compute.reports import Point, Relay
 from turncue_flows.core.privacy import stop_usage_reports
-from turncue_flows.storage import s3
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import CURVE, TRAINED, Summary, write_json
 
@@ -35,7 +34,7 @@ OUTCOME, _BEST, CHECKPOINTS = "outcome.json", "best.json", "checkpoints"
 @dataclass(frozen=True, kw_only=True)
 class Job:
     setup: Callable[[], Any]  # makes the objective, and the training and dev examples
-    reads: Sequence[Path]
+    reads: Sequence[Path]  # weights; examples are streamed
     folder: Path
     mirror: Mirror
     schedule: Schedule
@@ -51,8 +50,7 @@ def _work(config: dict[str, bytes]) -> None:
     stop_usage_reports()
     torch.set_num_threads(job.compute.threads or max(1, _cores_of_this_node() // context.get_local_world_size()))
     job.folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(job.folder / "fetching.partial"):
-        job.mirror.pull(*job.reads)
+    job.mirror.pull_once(*job.reads)
     if is_first:
         job.mirror.pull_longer(job.folder / CURVE)
         if job.schedule.patience:
@@ -81,7 +79,8 @@ def _continued(curve: Path) -> TextIO:
 def _train(job: Job, is_first: bool) -> Summary:
     job.device.open()
     objective, train, dev = job.setup()
-    engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device)
+    shards = CheckpointShards(job.folder / CHECKPOINTS, job.mirror)
+    engine = DeepSpeedEngine(objective, job.compute, job.schedule, job.device, shards)
     loop, best = Loop(job.schedule, train, dev, job.seed), _Best(job, engine)
     with _continued(job.folder / CURVE) if is_first else Path(os.devnull).open("w") as curve:
 
@@ -155,19 +154,9 @@ def ray_trainer(job: Job, relay: Relay) -> TorchTrainer:
         ),
         run_config=ray.train.RunConfig(
             name=CHECKPOINTS,
-            **_storage(job.folder, job.mirror),
+            storage_path=job.mirror.arrow_path(job.folder),
+            storage_filesystem=job.mirror.filesystem(),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             callbacks=[relay],
         ),
     )
-
-
-def _storage(folder: Path, mirror: Mirror) -> dict[str, Any]:
-    if not (uri := mirror.uri_of(folder)):
-        return {"storage_path": str(folder)}
-    from pyarrow.fs import FSSpecHandler, PyFileSystem
-    from s3fs import S3FileSystem
-
-    # Arrow's own S3 client finds its region and credentials in other ways than boto3 does.
-    files = PyFileSystem(FSSpecHandler(S3FileSystem(use_listings_cache=False)))
-    return {"storage_path": uri.removeprefix(s3.SCHEME), "storage_filesystem": files}

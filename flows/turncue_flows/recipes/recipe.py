@@ -43,6 +43,7 @@ class BaseRecipe(Config):
     storage: str | None = Field(None, description="A DVC remote. In S3 it also holds the stages' files.")
     cache_days: float = Field(14, ge=1, description="A stage that no run has used for this long is removed.")
     data_workers: PositiveInt | None = Field(None, description="Ray Data tasks at once; by default one per core.")
+    check_room: bool = Field(True, description="Refuses a run that would not fit the cluster's memory or disks.")
     compute: ComputeConfig = ComputeConfig()
     data: DataConfig = DataConfig()
 

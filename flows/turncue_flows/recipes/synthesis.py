@@ -12,7 +12,7 @@ from turncue.corpus.synthesis.speak import synthesise
 from turncue.corpus.synthesis.texts import read_texts
 from turncue.corpus.synthesis.voices import engine_of, load_voice
 from turncue_flows.compute import cluster
-from turncue_flows.compute.shards import Task, map_shards
+from turncue_flows.compute.shards import Pool, Task
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import fingerprint
 from turncue_flows.storage.workdir import Workdir
@@ -58,4 +58,4 @@ def write_corpus(
         for index, size in enumerate(sizes)
     ]
     with cluster.connected(workdir.log):
-        return sum(map_shards("synth", tasks, receipts, Mirror(workdir.root), workdir.log, None))
+        return sum(Pool("synth", receipts, Mirror(workdir.root), workdir.log).run(tasks))

@@ -2,14 +2,21 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock
 
 from turncue.core.errors import TurncueError
 from turncue_flows.storage import s3
 from turncue_flows.storage.workdir import Workdir
+
+if TYPE_CHECKING:
+    from turncue.training.records import Folder
 
 INPUTS = "inputs"
 _UNSHARED = ("lock", "*.partial")
@@ -52,6 +59,51 @@ class Mirror:
             if uri := self.uri_of(path):
                 s3.download(uri, path, pattern=pattern)
 
+    def pull_once(self, *paths: Path) -> None:
+        """For files that several workers on a machine may want at the same time. One fetches, and the others wait."""
+        if any(map(self.uri_of, paths)):
+            self.root.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.root / "fetching.partial"):
+                self.pull(*paths)
+
+    @contextmanager
+    def borrowed(self, *paths: Path, keep: bool = False) -> Iterator[None]:
+        """Pulls them, and afterwards removes those that were not here before."""
+        fetched = [file for path in paths if (uri := self.uri_of(path)) for file in _fetch_new(uri, path)]
+        try:
+            yield
+        finally:
+            for file in [] if keep else fetched:
+                file.unlink(missing_ok=True)
+
+    def streamed(self, folder: Path) -> "Folder":
+        """A finished stage's folder, of which only the bytes that are read are fetched."""
+        from turncue_flows.storage.streaming import StreamedFolder
+
+        return StreamedFolder(folder, uri) if (uri := self.uri_of(folder)) else folder
+
+    def filesystem(self) -> Any:
+        """The workdir's storage as Ray's libraries take it, in which `arrow_path` names a file."""
+        from pyarrow.fs import FSSpecHandler, LocalFileSystem, PyFileSystem
+
+        if not self.uri:
+            return LocalFileSystem()
+        from s3fs import S3FileSystem
+
+        # Arrow's own S3 client finds its region and credentials in other ways than boto3 does.
+        return PyFileSystem(FSSpecHandler(S3FileSystem(use_listings_cache=False)))
+
+    def arrow_path(self, path: Path) -> str:
+        return (self.uri_of(path) or str(path)).removeprefix(s3.SCHEME)
+
+    def copy(self, source: Path, target: Path) -> None:
+        """From one stage's folder to another's, where they are stored."""
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if self.uri:
+            s3.copy(str(self.uri_of(source)), str(self.uri_of(target)))
+        else:
+            shutil.copyfile(source, target)
+
     def pull_longer(self, log: Path) -> None:
         """For a file that only grows, or a folder of them, whose writer may be on this machine."""
         if uri := self.uri_of(log):
@@ -82,6 +134,11 @@ class Mirror:
         if not (uri := self.uri_of(folder)):
             return sorted(folder.glob(pattern))
         return sorted(folder / name for name in s3.listing(uri) if "/" not in name and fnmatch(name, pattern))
+
+
+def _fetch_new(uri: str, path: Path) -> set[Path]:
+    before = {path} if path.is_file() else set(_files(path))
+    return set(s3.download(uri, path)) - before
 
 
 def _files(path: Path) -> list[Path]:

@@ -16,6 +16,7 @@ from turncue_flows.core.threads import on_threads
 SCHEME = "s3://"
 _DELETES_AT_ONCE = 1000
 _READ_AHEAD_BYTES = 2**16
+_BODY_TRIES = 5
 
 
 class Entry(NamedTuple):
@@ -67,13 +68,11 @@ def names(uri: str) -> list[str]:
     return list(filter(None, listing(uri)))
 
 
-class _Object(io.RawIOBase):
+class RangeReader(io.RawIOBase):
     """Each read is a request for that range."""
 
-    def __init__(self, uri: str) -> None:
-        self._uri, self._position = uri, 0
-        with _at(uri) as (bucket, key):
-            self._size: int = _client().head_object(Bucket=bucket, Key=key)["ContentLength"]
+    def __init__(self, uri: str, size: int) -> None:
+        self._uri, self._size, self._position = uri, size, 0
 
     def readable(self) -> bool:
         return True
@@ -97,13 +96,28 @@ class _Object(io.RawIOBase):
         if (end := min(self._size, self._position + most)) <= self._position:
             return b""
         with _at(self._uri) as (bucket, key):
-            reply = _client().get_object(Bucket=bucket, Key=key, Range=f"bytes={self._position}-{end - 1}")
-            self._position += len(content := reply["Body"].read())
+            content = _get(bucket, key, f"bytes={self._position}-{end - 1}")
+        self._position += len(content)
         return content
 
 
+def _get(bucket: str, key: str, byte_range: str, tries: int = _BODY_TRIES) -> bytes:
+    """boto3 retries a request, but not a reply that breaks off, which days of training are sure to meet."""
+    from botocore.exceptions import BotoCoreError
+
+    body = _client().get_object(Bucket=bucket, Key=key, Range=byte_range)["Body"]
+    try:
+        return body.read()
+    except BotoCoreError:
+        if tries == 1:
+            raise
+    return _get(bucket, key, byte_range, tries - 1)
+
+
 def open_object(uri: str) -> BinaryIO:
-    return io.BufferedReader(_Object(uri), _READ_AHEAD_BYTES)
+    with _at(uri) as (bucket, key):
+        size = _client().head_object(Bucket=bucket, Key=key)["ContentLength"]
+    return io.BufferedReader(RangeReader(uri, size), _READ_AHEAD_BYTES)
 
 
 def child(uri: str, name: str) -> str:
@@ -124,11 +138,11 @@ def download(
             _client().download_file(*place, str(path / name))
         os.utime(path / name, (entries[name].modified,) * 2)
 
-    _each(fetch, [name for name, entry in entries.items() if (wanted or _is_stale)(path / name, entry)])
+    _each(fetch, [name for name, entry in entries.items() if (wanted or is_stale)(path / name, entry)])
     return [path / name for name in entries]
 
 
-def _is_stale(file: Path, entry: Entry) -> bool:
+def is_stale(file: Path, entry: Entry) -> bool:
     return not file.is_file() or file.stat().st_size != entry.size or file.stat().st_mtime < entry.modified - 1e-3
 
 
@@ -138,6 +152,12 @@ def upload(files: Iterable[tuple[Path, str]]) -> None:
             _client().upload_file(str(pair[0]), *place)
 
     _each(send, list(files))
+
+
+def copy(source: str, target: str) -> None:
+    """Within S3, in parts if it is large. None of it passes through this machine."""
+    with _at(source) as (bucket, key), _at(target) as place:
+        _client().copy({"Bucket": bucket, "Key": key}, *place)
 
 
 def put(uri: str, content: bytes) -> None:

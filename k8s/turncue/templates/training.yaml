@@ -3,7 +3,7 @@
 {{- $workers := $training.workers }}
 {{- $device := get (dict "none" "cpu" "nvidia" "cuda" "ascend" "npu") $workers.accelerator }}
 {{- $ranks := mul $workers.count (ternary 1 $workers.devices (eq $device "cpu")) }}
-{{- $arguments := list $training.recipe "--json" }}
+{{- $arguments := list $training.recipe "--json" "--job-hours" (toString (int $training.maxHours)) }}
 {{- range required "training.data names nothing to train on" ($training.data | default nil) }}
 {{- $arguments = concat $arguments (list "--data" .) }}
 {{- end }}
@@ -18,7 +18,8 @@
 entrypoint: {{ printf "turncue run %s" (join " " $quoted) | quote }}
 # The other modes pass the command through a second shell.
 submissionMode: HTTPMode
-# A retry gets a new cluster, and goes on from what is in S3. Its deadline starts anew.
+# A retry gets a new cluster, and goes on from what is in S3. KubeRay would retry a model that was turned down, and
+# start the deadline anew, so with --job-hours the run stops the job itself.
 backoffLimit: 3
 activeDeadlineSeconds: {{ mul 3600 $training.maxHours }}
 shutdownAfterJobFinishes: true
@@ -43,7 +44,7 @@ rayClusterSpec:
 {{- define "turncue.trainingPod" -}}
 {{- $top := index . 0 }}
 {{- $pod := deepCopy (index . 1) }}
-{{- $_ := set $pod.resources "ephemeral-storage" $top.Values.training.disk }}
+{{- $_ := set $pod.resources "ephemeral-storage" ($pod.disk | default $top.Values.training.disk) }}
 metadata:
   labels:
     {{- include "turncue.labels" (list $top.Release.Name "training") | nindent 4 }}
@@ -67,6 +68,9 @@ spec:
     - name: ray
       image: {{ $pod.image | default $top.Values.image | quote }}
       {{- include "turncue.container" $top | nindent 6 }}
+      env:  # from inside, a pod sees its node's whole disk
+        - name: TURNCUE_NODE_DISK
+          valueFrom: {resourceFieldRef: {resource: limits.ephemeral-storage}}
       {{- include "turncue.resources" $pod | nindent 6 }}
       {{- include "turncue.rayProbes" $top | nindent 6 }}
       readinessProbe:

@@ -36,7 +36,7 @@ from pathlib import Path
 from turncue import TurncueError
 from turncue_flows.compute import cluster
 from turncue_flows.storage.mirror import Mirror
-from turncue_flows.compute.shards import Task, map_shards
+from turncue_flows.compute.shards import Pool, Task
 
 folder = Path(sys.argv[1])
 
@@ -52,7 +52,7 @@ def die_once():
 
 def attempt(name, task):
     try:
-        print(map_shards(name, [task], folder / name / "receipts", Mirror(folder, None), folder / "log", 1))
+        print(Pool(name, folder / name / "receipts", Mirror(folder, None), folder / "log", 1).run([task]))
     except TurncueError as error:
         print(error)
 

@@ -29,16 +29,16 @@ def note(event, arguments):
     if event == "os.utime" and str(arguments[0]).startswith(str(workdir.stages)) and arguments[1]:
         fetched[name].append(Path(arguments[0]))
 
-def map_shards(title, tasks, receipts, *others, on_workers=shards.map_shards):
-    on_workers(title, tasks, receipts, *others)
+def on_other_disks(pool, *arguments, on_workers=shards.Pool._map):
+    found = on_workers(pool, *arguments)
     for file in workdir.stages.glob("*/**/*.*"):
-        is_own = file.is_relative_to(receipts.parent) and not any(task.writes == file for task in tasks)
-        if not (is_own or file in fetched[name] or file.parent.name.startswith("model-") or file.suffix == ".json"):
+        is_kept = file in fetched[name] or file.parent.name.startswith("model-") or file.suffix == ".json"
+        if not is_kept and file.name not in ("surroundings.parquet", "talk.parquet"):  # which the driver wrote
             file.unlink()
-    return on_workers(title, tasks, receipts, *others)  # which finds every task done
+    return found
 
 sys.addaudithook(note)
-shards.map_shards = map_shards
+shards.Pool._map = on_other_disks
 with cluster.connected(Path(sys.argv[2] + ".log")):
     for name in [*(stage.name for stage in FLOWS[recipe.kind].stages), "register"]:
         shutil.rmtree(workdir.stages, ignore_errors=True)
@@ -68,7 +68,8 @@ def test_turnfsm(fetched_by_stage, tiny_recipe):
     settings = yaml.safe_load(tiny_recipe.read_text())
     settings["train"]["max_steps"] = 2
     fetched = fetched_by_stage(settings | {"evaluate": {"max_dev_rows": 5, "max_test_rows": 5}})
-    assert fetched["label"] == fetched["features"] == []
+    assert all(fetched[name] == [] for name in ("label", "version", "scenes", "encoder", "features"))
+    assert fetched["evaluate"] == [".traces"]
     assert not {".arrow", ".parquet", ".safetensors"} & set(fetched["train"])
     assert ".safetensors" in fetched["export"]
 

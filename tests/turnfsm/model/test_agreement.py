@@ -132,6 +132,8 @@ def test_the_torch_engine_prepares_nothing_more_for_the_streams_that_it_reserved
     torch.testing.assert_close(through_engine(engine, audio, probes), expected, atol=1e-4, rtol=0)
     assert list(prepared) == [4, 2, 1]
     assert all(engine._prepared[size] is prepared[size] for size in prepared)
+    engine.reserve(1000)
+    assert (len(engine.slots.positions), max(engine._prepared)) == (1000, engine.batch_size)
 
 
 def test_int8_bundle_stays_close_in_both_engines_and_holds_its_weights_once(tmp_path):

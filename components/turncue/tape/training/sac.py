@@ -1,7 +1,6 @@
 """The source-aware calibrated loss, and the mixture of calls and chats that it is applied to."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from turncue.tape.format.entries import Token
 from turncue.tape.training.windows import Source, sources_in
 from turncue.tape.vocabulary import Target, untuned
 from turncue.training.objective import Batch, Example, Examples, Objective, Setup
+from turncue.training.records import Folder
 
 _LEAST_PRIOR, _LEAST_WEIGHT = 1e-9, 1e-3
 
@@ -115,7 +115,7 @@ class SourceAwareLoss(Objective):
         return scores["transition_recall"] >= self._schedule.min_transition_recall
 
 
-def tape_setup(base: str, form: TapeFormat, folder: Path, listed: list[object], schedule: TapeSchedule) -> Setup:
+def tape_setup(base: str, form: TapeFormat, folder: Folder, listed: list[object], schedule: TapeSchedule) -> Setup:
     model, vocabulary = untuned(base, form)
     sources = sources_in(folder, listed, "train")
     shares = shares_of(sources, schedule)

@@ -13,6 +13,7 @@ from turncue.tape.data.chat_overlaps import with_overlaps
 from turncue.tape.data.dataset import Origin, StoredTape
 from turncue.tape.format.entries import SILENCE, Kind, Tape, Token, joined, token
 from turncue.tape.vocabulary import Target, Vocabulary
+from turncue.training.records import Folder, mapped_array
 
 _MAX_OPENING_SILENCES = 8
 _SILENCES_BEFORE_A_TURN = (5 / 9, 3 / 9, 1 / 9)
@@ -85,12 +86,12 @@ def write_rows(
 
 
 class Source:
-    """All of one source's rows in one split, mapped from disk."""
+    """All of one source's rows in one split, each read when it is asked for."""
 
-    def __init__(self, folder: Path, parts: list[Rows]) -> None:
+    def __init__(self, folder: Folder, parts: list[Rows]) -> None:
         self.name, self.origin = parts[0].source, parts[0].origin
         self.transitions = np.sum([part.transitions for part in parts], axis=0)
-        self._arrays = [np.load(folder / part.file, mmap_mode="r") for part in parts]
+        self._arrays = [mapped_array(folder / part.file) for part in parts]
         self._firsts = np.cumsum([0, *(part.count for part in parts)])
 
     def __len__(self) -> int:
@@ -105,7 +106,7 @@ class Source:
         return np.resize(rng.permutation(len(self)), count)
 
 
-def sources_in(folder: Path, listed: Iterable[object], split: str) -> list[Source]:
+def sources_in(folder: Folder, listed: Iterable[object], split: str) -> list[Source]:
     by_source = defaultdict(list)
     for rows in TypeAdapter(list[Rows]).validate_python(listed):
         if rows.split == split:

@@ -1,4 +1,4 @@
-"""Scenes on disk, as audio or as encoder features, in memory-mapped Arrow files."""
+"""Scenes on disk, as audio or as encoder features, in Arrow files."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 
 from turncue.audio.pcm import to_int16
 from turncue.core.clock import STEP_SAMPLES, Samples
+from turncue.training.records import File, Folder, Records, files_of, write_records
 from turncue.turnfsm.data.timeline import Turn
 
 
@@ -30,32 +31,39 @@ def write_scenes(scenes: Iterable[Scene], path: Path) -> int:
         {"data": pa.large_binary(), "dtype": pa.string(), "steps": pa.int32()}
         | {"turns": pa.binary(), "step_weights": pa.list_(pa.float32())}
     )
-    timeline, steps = TypeAdapter(list[Turn]), 0
-    with pa.ipc.new_file(path, schema) as writer:
-        for array, turns, step_weights in scenes:
-            columns = [[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)], [step_weights]]
-            writer.write(pa.record_batch(columns, schema))
-            steps += len(array)
-    return steps
+    timeline, steps = TypeAdapter(list[Turn]), []
+
+    def record(scene: Scene) -> pa.RecordBatch:
+        array, turns, step_weights = scene
+        steps.append(len(array))
+        columns = [[array.tobytes()], [array.dtype.str], [len(array)], [timeline.dump_json(turns)], [step_weights]]
+        return pa.record_batch(columns, schema)
+
+    write_records(map(record, scenes), schema, ("steps", "turns", "step_weights"), path)
+    return sum(steps)
 
 
 class SceneStore:
-    def __init__(self, files: Sequence[Path]) -> None:
-        readers = [pa.ipc.open_file(pa.memory_map(str(file))) for file in files]
-        self._scenes = [reader.get_batch(index) for reader in readers for index in range(reader.num_record_batches)]
-        self._timeline = TypeAdapter(list[Turn])
-        self.file_of = np.repeat(np.arange(len(files)), [reader.num_record_batches for reader in readers])
-        self.steps = np.array([scene["steps"][0].as_py() for scene in self._scenes], int)
+    def __init__(self, files: Sequence[File]) -> None:
+        self._scenes, self._timeline = Records(files), TypeAdapter(list[Turn])
+        self.file_of, self.steps = self._scenes.file_of, self._scenes.column("steps").astype(int)
+        self.expect = self._scenes.expect
 
     @classmethod
-    def of(cls, folder: Path, split: str) -> "SceneStore":
-        return cls(sorted(folder.glob(f"{split}-*.arrow")))
+    def of(cls, folder: Folder, split: str) -> "SceneStore":
+        return cls(files_of(folder, split))
 
     def __len__(self) -> int:
         return len(self._scenes)
 
     def __iter__(self) -> Iterator[Scene]:
         return (Scene(self.array(index), self.turns(index), self.step_weights(index)) for index in range(len(self)))
+
+    def outlines(self) -> Iterator[tuple[list[Turn], np.ndarray]]:
+        """Every scene's turns and step weights, with no array read."""
+        for table in self._scenes.outlines():
+            for turns, step_weights in zip(table["turns"], table["step_weights"], strict=True):
+                yield self._timeline.validate_json(turns.as_py()), step_weights.values.to_numpy()
 
     def array(self, index: int) -> np.ndarray:
         scene = self._scenes[index]

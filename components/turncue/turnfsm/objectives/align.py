@@ -24,9 +24,9 @@ class Transcripts(Examples):
         self._features, self._tokenizer = features, tokenizer
         self._clips: list[tuple[int, slice]] = []
         self._texts: list[str] = []
-        for scene in range(len(features)):
-            heard = np.flatnonzero(features.step_weights(scene))
-            for turn in features.turns(scene):
+        for scene, (turns, step_weights) in enumerate(features.outlines()):
+            heard = np.flatnonzero(step_weights)
+            for turn in turns:
                 edges = [int(turn.start / STEP_S), int(turn.end / STEP_S) + _STEPS_AFTER_SPEECH]
                 steps = slice(*heard.searchsorted(edges).tolist())
                 wanted = not languages or (turn.language or "").split("-")[0] in languages
@@ -35,6 +35,9 @@ class Transcripts(Examples):
                     # Corpora in capitals would cost the LM several tokens a word.
                     self._texts.append(turn.text.capitalize() if turn.text.isupper() else turn.text)
         self.lengths = np.array([steps.stop - steps.start for _, steps in self._clips], int)
+
+    def expect(self, indices: np.ndarray) -> None:
+        self._features.expect(self._clips[index][0] for index in indices)
 
     def make(self, index: int, rng: Generator) -> Example:
         scene, steps = self._clips[index]

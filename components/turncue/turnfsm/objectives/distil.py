@@ -34,6 +34,9 @@ class Crops(Examples):
         self._hold_weights = hold_weights(scenes)
         self.lengths = np.full(len(self._scene_of), config.crop_steps)
 
+    def expect(self, indices: np.ndarray) -> None:
+        self._scenes.expect(self._scene_of[indices])
+
     def make(self, index: int, rng: Generator) -> Example:
         scene, steps = self._scene_of[index], self._config.crop_steps
         audio, turns = self._scenes.array(scene), self._scenes.turns(scene)

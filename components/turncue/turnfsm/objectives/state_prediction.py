@@ -22,8 +22,8 @@ def hold_weights(features: SceneStore) -> np.ndarray:
     A shard is of one corpus. If nearly all of its pauses were ends, the sound of the source would give the answer.
     """
     counts = np.zeros((len(features), 2))
-    for scene in range(len(features)):
-        for turn in features.turns(scene):
+    for scene, (turns, _) in enumerate(features.outlines()):
+        for turn in turns:
             counts[scene] += turn.label.is_finished_turn, len(turn.spans) - len(turn.cut_short) - 1
     ends, holds = (np.bincount(features.file_of, column) for column in counts.T)
     return np.clip(ends / np.maximum(holds, 1), 1, _MAX_HOLD_WEIGHT)[features.file_of]
@@ -39,6 +39,9 @@ class ProbedScenes(Examples):
             for piece in np.array_split(np.arange(steps), -(-steps // config.max_scene_steps))
         ]
         self.lengths = np.array([piece.stop - piece.start for _, piece in self._pieces], int)
+
+    def expect(self, indices: np.ndarray) -> None:
+        self._features.expect(self._pieces[index][0] for index in indices)
 
     def make(self, index: int, rng: Generator) -> Example:
         scene, piece = self._pieces[index]

@@ -15,6 +15,7 @@ from turncue_flows import registry
 from turncue_flows.core import console
 from turncue_flows.recipes.pipeline.code_digest import code_digest
 from turncue_flows.recipes.pipeline.pruning import prune
+from turncue_flows.recipes.pipeline.room_check import RoomCheck
 from turncue_flows.recipes.pipeline.run import Run
 from turncue_flows.recipes.pipeline.stage import Stage
 from turncue_flows.recipes.pipeline.stages import corpus, examples, hithink, intent, release, shipping, tape, training
@@ -102,7 +103,7 @@ FLOWS = {
         _check_hithink,
         [
             *(corpus.INGEST, corpus.LABEL, intent.INTENT, intent.SAMPLES, intent.FILTER, corpus.VERSION),
-            *(hithink.UNTUNED, hithink.TRAIN, hithink.EXPORT, hithink.EVALUATE),
+            *(hithink.UNTUNED, hithink.EXAMPLES, hithink.TRAIN, hithink.EXPORT, hithink.EVALUATE),
         ],
         _hithink_gate,
     ),
@@ -129,12 +130,15 @@ def run_recipe(
         code = fingerprint([code_digest(stage.work, Run) for stage in flow.stages])
         flow.check(run := Run(recipe, workdir, mirror, services, code))
         workdir.create()
-        for stage in flow.stages[: names.index(until) + 1]:
-            if not stage.applies(run):
+        planned = names[: names.index(until) + 1]
+        left_out = {stage.name for stage in flow.stages if not stage.applies(run)}
+        room = RoomCheck([name for name in planned if name not in left_out])
+        for stage in flow.stages[: len(planned)]:
+            if stage.name in left_out:
                 console.say(f"{stage.name:<9} not part of this recipe")
                 continue
             started = time.monotonic()
-            result = run.results[stage.name] = stage.ensure(run, run.results)
+            result = run.results[stage.name] = stage.ensure(run, run.results, room.require)
             took = "unchanged" if result.skipped else f"{time.monotonic() - started:.0f} s"
             console.say(f"{stage.name:<9} [{took}] {stage.describe(result.summary)}")
         after_stages(run)

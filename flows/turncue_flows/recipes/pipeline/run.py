@@ -122,6 +122,17 @@ class Run(Generic[OfKind]):
             )
         return device
 
+    def is_one_machine(self) -> bool:
+        if "RAY_ADDRESS" in os.environ:
+            self.connect()
+        return cluster.is_one_machine()
+
+    def pool(self, context: Context[OfKind], resource: str | None = None, workers: int | None = None) -> shards.Pool:
+        self.connect()
+        workers, frees_disk = workers or self.recipe.data_workers, bool(self.mirror.uri) and not self.is_one_machine()
+        receipts = context.folder / "receipts"
+        return shards.Pool(context.name, receipts, self.mirror, self.workdir.log, workers, resource, frees_disk)
+
     def map_shards(
         self,
         context: Context[OfKind],
@@ -129,11 +140,7 @@ class Run(Generic[OfKind]):
         resource: str | None = None,
         workers: int | None = None,
     ) -> list[Any]:
-        self.connect()
-        receipts = context.folder / "receipts"
-        return shards.map_shards(
-            context.name, tasks, receipts, self.mirror, self.workdir.log, workers or self.recipe.data_workers, resource
-        )
+        return self.pool(context, resource, workers).run(tasks)
 
     @cached_property
     def dataset_tags(self) -> dict[str, str]:
@@ -147,7 +154,7 @@ class Run(Generic[OfKind]):
 
     @cached_property
     def tracker(self) -> Tracker:
-        incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "canary"), True)
+        incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "check_room", "canary"), True)
         settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.

@@ -1,7 +1,7 @@
 """What a stage is, and how one whose inputs and code have not changed is skipped."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from filelock import FileLock
 
+from turncue.training.records import File
 from turncue_flows.recipes.pipeline.code_digest import code_digest
 from turncue_flows.recipes.recipe import OfKind
 from turncue_flows.storage.records import MADE_FROM, Summary, fingerprint, write_json
@@ -40,6 +41,11 @@ class Context(Generic[OfKind]):
         path = self.inputs[stage].folder / pattern
         return self.run.mirror.glob(path.parent, path.name)
 
+    def streamed(self, files: Sequence[Path]) -> list[File]:
+        """Those files, to be read wherever they are stored."""
+        folders = {folder: self.run.mirror.streamed(folder) for folder in {file.parent for file in files}}
+        return [folders[file.parent] / file.name for file in files]
+
 
 @dataclass(frozen=True)
 class Stage(Generic[OfKind]):
@@ -52,9 +58,14 @@ class Stage(Generic[OfKind]):
     applies: Callable[["Run[OfKind]"], bool] = lambda _: True
     key: Callable[[Summary], str] | None = None  # for an output that is known by its content
     # The files that `work` itself opens, as "stage/pattern". A task names its own, which go only to its worker.
-    reads: Iterable[str] | Callable[[Context[OfKind]], Iterable[str]] = ()
+    reads: Iterable[str] = ()
 
-    def ensure(self, run: "Run[OfKind]", earlier: Mapping[str, Result]) -> Result:
+    def ensure(
+        self,
+        run: "Run[OfKind]",
+        earlier: Mapping[str, Result],
+        before_work: Callable[[Context[OfKind]], None] | None = None,
+    ) -> Result:
         """The folder is named after the inputs, so unfinished work is found again, and finished work is kept."""
         inputs = {name: earlier[name] for name in self.needs if name in earlier}
         keys = {name: done.key for name, done in inputs.items()}
@@ -69,7 +80,9 @@ class Stage(Generic[OfKind]):
                 if "version" in earlier:
                     write_json(folder / MADE_FROM, earlier["version"].key)
                 context = Context(run, self.name, inputs, folder)
-                fetch(run, self.reads(context) if callable(self.reads) else self.reads)
+                if before_work:
+                    before_work(context)
+                fetch(run, self.reads)
                 write_json(record, self.work(context))
             record.touch()  # says when the stage was last used
             run.mirror.push_missing(folder, but=RECORD)

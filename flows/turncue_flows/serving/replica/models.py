@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from turncue.streaming.engine import OnnxEngine
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.serving.replica.metrics import Metrics
 from turncue_flows.serving.replica.slots import untouched_zeros
+
+if TYPE_CHECKING:
+    from turncue.turnfsm.torch_engine import TorchEngine
 from turncue_flows.serving.settings import ServerSettings
 
 log = logging.getLogger("ray.serve")
@@ -167,6 +170,8 @@ class Models:
         detector = Detector.load(folder, device=self._device)
         if isinstance(engine := detector.engine, OnnxEngine):
             engine.slots.reserve(self._slots, untouched_zeros)
+        else:
+            cast("TorchEngine", engine).expect(self._slots)
         with detector.stream() as stream:
             stream.push(np.zeros(STEP_SAMPLES, np.float32))
         return detector

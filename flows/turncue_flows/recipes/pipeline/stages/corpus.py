@@ -5,7 +5,7 @@ import os
 import shutil
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import groupby
@@ -32,12 +32,13 @@ from turncue.corpus.readers.sides import with_user_channels
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Row, read_rows, write_rows
 from turncue_flows.compute.attempts import DEATH, Attempt
-from turncue_flows.compute.shards import Task
+from turncue_flows.compute.shards import Shard, Task
 from turncue_flows.recipes.pipeline.stage import DATASET, POINTER, Context, Stage
 from turncue_flows.recipes.recipe import AudioRecipe
 from turncue_flows.storage import versioning
 from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import Summary, fingerprint
+from turncue_flows.storage.streaming import read_parquet
 from turncue_flows.storage.workdir import Workdir
 
 TEST_ROWS = f"{DATASET}/test-*.parquet"
@@ -102,12 +103,12 @@ def _label_shard(
     corrections: Corrections,
     device: Device,
     mirror: Mirror,
-    shard: Path,
-    stem: Path,
+    folder: Path,
+    shard: Shard,
 ) -> Summary:
     outcomes: list[Row | BadRow] = []
     taught: dict[int, Row] = {}
-    for place, row in enumerate(read_rows(shard)):
+    for place, row in enumerate(read_rows(shard.open())):
         rule = data.rule(row.source)
         may_train = rule.use in (None, "train")
         outcomes.append(outcome := label(row, config if may_train else LabelConfig()))
@@ -120,7 +121,7 @@ def _label_shard(
     # People come last, and so win over rules and teachers.
     checked = sum(isinstance(one, Row) and corrections.decides(one) for one in outcomes)
     corrected = (row for one in outcomes for row in (corrections.applied(one) if isinstance(one, Row) else [one]))
-    return write_shards(corrected, stem) | {"tally": {CHECKED: checked}}
+    return write_shards(corrected, folder / shard.stem) | {"tally": {CHECKED: checked}}
 
 
 def combine_summaries(context: Context[Any], parts: list[Summary]) -> Summary:
@@ -169,16 +170,24 @@ def _ingest(context: Context[AudioRecipe]) -> Summary:
     return summary | {"note": summary["note"] + "".join(f"\n  {side.row}: {side.cause}" for side in sides)}
 
 
-def shard_tasks(context: Context[Any], stage: str, work: Callable[..., Summary]) -> list[Task]:
-    """`work` takes one of that stage's shards, and the stem of the shards that it is to write."""
-    tasks = []
-    for index, shard in enumerate(context.files(stage, "*.parquet")):
-        stem = context.folder / f"{index:05d}"
-        tasks.append(Task(partial(work, shard, stem), [shard], Path(f"{stem}-*")))
-    return tasks
+def map_rows(
+    context: Context[Any],
+    stage: str,
+    work: Callable[[Path, Shard], Summary],
+    resource: str | None = None,
+    workers: int | None = None,
+) -> list[Summary]:
+    """`work` takes a folder and one of that stage's shards. It writes shards there, named after the one it read."""
+    pool = context.run.pool(context, resource, workers)
+    return pool.map_files(context.files(stage, "*.parquet"), partial(work, context.folder), "{}-*")
 
 
-def shard_rng(seed: int, shard: Path) -> np.random.Generator:
+def described(context: Context[Any], shards: Sequence[Path], columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Those columns of every row, with no audio fetched."""
+    return (row for shard in context.streamed(shards) for row in read_parquet(shard, columns).to_pylist())
+
+
+def shard_rng(seed: int, shard: Path | Shard) -> np.random.Generator:
     """The same on whichever worker the shard runs."""
     return np.random.default_rng([seed, zlib.crc32(shard.name.encode())])
 
@@ -187,14 +196,12 @@ def _label(context: Context[AudioRecipe]) -> Summary:
     run, config = context.run, context.run.recipe.label
     device = run.device() if "whisper" in config.teacher else DEVICES["cpu"]
     work = partial(_label_shard, config, run.recipe.data, run.corrections, device, run.mirror)
-    tasks = shard_tasks(context, "ingest", work)
-    return combine_summaries(context, run.map_shards(context, tasks, device.resource))
+    return combine_summaries(context, map_rows(context, "ingest", work, device.resource))
 
 
 def _version(context: Context[AudioRecipe]) -> Summary:
-    shards = context.files([*context.inputs][-1], "*.parquet")
-    described = (row for shard in shards for row in pq.read_table(shard, columns=splits.COLUMNS).to_pylist())
-    split_of = splits.assign_splits(described, context.run.recipe.data)
+    shards = context.files([*context.inputs][-1], "*.parquet")  # each stage replaces the rows of the one before
+    split_of = splits.assign_splits(described(context, shards, splits.COLUMNS), context.run.recipe.data)
     split_of |= dict.fromkeys(context.run.corrections.held_out_groups(), "test")
 
     def splits_in(table: pa.Table) -> list[str]:
@@ -204,15 +211,15 @@ def _version(context: Context[AudioRecipe]) -> Summary:
 
 
 def version_dataset(
-    context: Context[Any], shards: Iterable[Path], splits_in: Callable[[pa.Table], list[str]]
+    context: Context[Any], shards: Sequence[Path], splits_in: Callable[[pa.Table], list[str]]
 ) -> Summary:
     """Files the rows by their split, and hands them to DVC."""
     dataset = context.folder / "incoming"
     counts: dict[str, int] = dict.fromkeys(splits.SPLITS, 0)
     shutil.rmtree(dataset, ignore_errors=True)
     dataset.mkdir()
-    for index, shard in enumerate(shards):
-        chosen = splits_in(table := pq.read_table(shard))
+    for index, shard in enumerate(context.streamed(shards)):
+        chosen = splits_in(table := read_parquet(shard))
         table = table.set_column(table.schema.get_field_index("split"), "split", pa.array(chosen))
         for split, count in Counter(chosen).items():
             counts[split] += count
@@ -258,7 +265,6 @@ LABEL = Stage[AudioRecipe](
 VERSION = Stage[Any](
     "version",
     needs=("label", "intent", "filter"),
-    reads=lambda context: [f"{[*context.inputs][-1]}/*.parquet"],  # each replaces the rows of the one before
     settings=lambda run: [run.recipe.data.model_dump(exclude={"paths", "corrections"}), run.recipe.storage],
     work=_version,
     describe=lambda done: f"data {done['data_hash']}: {describe_counts(done['splits'])}",

@@ -6,35 +6,49 @@ from typing import Any
 
 from turncue.bundle.policy import default_policies
 from turncue.core.device import Device
-from turncue.corpus.schema import read_rows
 from turncue.evaluation.traces import thinned
+from turncue.hithink.config import AudioModelConfig
 from turncue.hithink.manifest import HiThinkManifest
-from turncue_flows.compute.shards import Task
+from turncue.training.records import File
+from turncue_flows.compute.shards import Shard, Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages import release, training
 from turncue_flows.recipes.pipeline.stages.corpus import TEST_ROWS
 from turncue_flows.recipes.recipe import HiThinkRecipe
 from turncue_flows.storage.records import TRAINED, Summary
+from turncue_flows.storage.streaming import read_parquet, rows_in
 
 # A label is renewed every 240 ms, so only after this long is it sure to have heard the silence.
 _MIN_SILENCE_S = 0.32
 
 
+def _examples_of(folder: Path, shard: Shard) -> int:
+    from turncue.hithink.objective import write_examples
+
+    write_examples(rows := read_parquet(shard), folder / f"{shard.stem}.arrow")
+    return len(rows)
+
+
+def _examples(context: Context[HiThinkRecipe]) -> Summary:
+    shards = [shard for split in ("train", "dev") for shard in context.files("version", f"{DATASET}/{split}-*.parquet")]
+    return {"rows": sum(context.run.pool(context).map_files(shards, partial(_examples_of, context.folder), "{}.arrow"))}
+
+
 def _train(context: Context[HiThinkRecipe]) -> Summary:
     from turncue.hithink.objective import labelling_setup
 
-    recipe, dataset = context.run.recipe, context.inputs["version"].folder / DATASET
-    setup = partial(labelling_setup, recipe.model, dataset, context.folder, recipe.train)
-    return training.fit(context, setup, [dataset])
+    recipe, examples = context.run.recipe, context.run.mirror.streamed(context.inputs["examples"].folder)
+    return training.fit(context, partial(labelling_setup, recipe.model, examples, recipe.train))
 
 
-def _export(context: Context[HiThinkRecipe]) -> Summary:
+def _write_bundle(config: AudioModelConfig, trained: Path, folder: Path) -> Summary:
     from turncue.hithink.networks import load_network
     from turncue.pretrained.loading import load_trained, save_pretrained
+    from turncue.pretrained.tensors import move_to_disk
 
-    config, folder = context.run.recipe.model, context.folder / release.BUNDLE
-    (network := load_network(config.name, config.hearing)).add_lora(config.lora_rank)
-    load_trained(network, context.inputs["train"].folder / TRAINED, "network.")
+    move_to_disk(network := load_network(config.name, config.hearing), folder.parent)
+    network.add_lora(config.lora_rank)
+    load_trained(network, trained, "network.")
     network.merge_lora()
     slower = {"min_silence_s": _MIN_SILENCE_S}
     thresholds = {name: policy.model_copy(update=slower) for name, policy in default_policies().items()}
@@ -43,7 +57,12 @@ def _export(context: Context[HiThinkRecipe]) -> Summary:
     return release.exported_sizes(network, folder)
 
 
-def _answers(shards: list[Path], share: float, bundle: Path | None, recipe: HiThinkRecipe, device: Device) -> list[Any]:
+def _export(context: Context[HiThinkRecipe]) -> Summary:
+    trained = context.inputs["train"].folder / TRAINED
+    return release.export(context, partial(_write_bundle, context.run.recipe.model, trained), [trained])
+
+
+def _answers(shards: list[File], share: float, bundle: Path | None, recipe: HiThinkRecipe, device: Device) -> list[Any]:
     from turncue.hithink.networks import Whisper, load_network
     from turncue.hithink.scoring import answers
 
@@ -51,18 +70,17 @@ def _answers(shards: list[Path], share: float, bundle: Path | None, recipe: HiTh
     network = load_network(name, recipe.model.hearing, dtype)
     if isinstance(network, Whisper):
         network.pads_to_30_s = not bundle  # an untuned Whisper does best on the padded input that it was trained on
-    rows = thinned((row for shard in shards for row in read_rows(shard)), share)
-    return answers(network.to(device.open()).eval(), rows)
+    return answers(network.to(device.open()).eval(), thinned(rows_in(shards), share))
 
 
 def _scored(context: Context[HiThinkRecipe], bundle: Path | None = None) -> Summary:
     from turncue.hithink.scoring import Answer, scores
 
     run, version, device = context.run, context.inputs["version"], context.run.device()
-    shards = context.files("version", TEST_ROWS)
+    shards = context.streamed(context.files("version", TEST_ROWS))
     share = min(1, run.recipe.evaluate.max_test_rows / version.summary["splits"]["test"])
     work = partial(_answers, shards, share, bundle, run.recipe, device)
-    (found,) = run.map_shards(context, [Task(work, [*shards, *filter(None, [bundle])])], device.resource)
+    (found,) = run.map_shards(context, [Task(work, [*filter(None, [bundle])])], device.resource)
     return scores(list(map(Answer._make, found)))
 
 
@@ -77,9 +95,16 @@ UNTUNED = Stage[HiThinkRecipe](
     work=_scored,
     describe=lambda done: release.describe_figures(_headline(done)),
 )
+EXAMPLES = Stage[HiThinkRecipe](
+    "examples",
+    needs=("version",),
+    settings=lambda _: None,
+    work=_examples,
+    describe=lambda done: f"{done['rows']} rows that can each be fetched alone",
+)
 TRAIN = Stage[HiThinkRecipe](
     "train",
-    needs=("version",),
+    needs=("examples",),
     settings=lambda run: [
         run.recipe.train,
         run.recipe.model.model_dump(exclude={"hearing": {"stop_on"}}),
@@ -91,7 +116,6 @@ TRAIN = Stage[HiThinkRecipe](
 EXPORT = Stage[Any](
     "export",
     needs=("train",),
-    reads=training.WEIGHTS,
     settings=lambda run: run.recipe.model,
     work=_export,
     describe=release.describe_export,
@@ -102,5 +126,5 @@ EVALUATE = Stage[Any](
     settings=lambda run: run.recipe.name,
     work=partial(release.beside_untuned, _scored, _headline),
     describe=lambda done: release.describe_figures(done["metrics"]),
-    reads=[f"export/{release.BUNDLE}/*"],
+    reads=[release.DESCRIPTION],
 )

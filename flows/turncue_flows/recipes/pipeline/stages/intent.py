@@ -1,9 +1,12 @@
 """HiThink's labelling: intent from transcripts, the samples made from it, and their filter."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow.parquet as pq
 
 from turncue.core.errors import TurncueError
@@ -11,13 +14,15 @@ from turncue.corpus.schema import Row, read_rows
 from turncue.hithink.config import IntentConfig, SampleConfig
 from turncue.hithink.intent import IntentLabeller
 from turncue.hithink.samples import FILTER_COLUMNS, dropped_samples, samples_of
+from turncue_flows.compute.shards import Shard
 from turncue_flows.recipes.pipeline.stage import Context, Stage
-from turncue_flows.recipes.pipeline.stages.corpus import combine_summaries, shard_rng, shard_tasks, write_shards
+from turncue_flows.recipes.pipeline.stages.corpus import combine_summaries, map_rows, shard_rng, write_shards
 from turncue_flows.recipes.recipe import AudioRecipe, HiThinkRecipe
 from turncue_flows.storage.records import Summary
+from turncue_flows.storage.streaming import read_parquet
 
 
-def _label_shard(config: IntentConfig, aligner_name: str, judge_cache: Path, shard: Path, stem: Path) -> Summary:
+def _label_shard(config: IntentConfig, aligner_name: str, judge_cache: Path, folder: Path, shard: Shard) -> Summary:
     def timed(row: Row) -> Row:
         if not row.text or row.words or not row.spans:
             return row
@@ -25,41 +30,51 @@ def _label_shard(config: IntentConfig, aligner_name: str, judge_cache: Path, sha
 
         return row.model_copy(update={"words": aligner(aligner_name)(row.samples(), row.spans, row.text, row.language)})
 
-    return write_shards(IntentLabeller(config, judge_cache).label(list(map(timed, read_rows(shard)))), stem)
+    rows = list(map(timed, read_rows(shard.open())))
+    return write_shards(IntentLabeller(config, judge_cache).label(rows), folder / shard.stem)
 
 
 def _intent(context: Context[AudioRecipe]) -> Summary:
     run, config, aligner = context.run, context.run.recipe.intent, context.run.recipe.label.aligner
     assert config and aligner
-    tasks = shard_tasks(context, "label", partial(_label_shard, config, aligner, run.workdir.judge_cache))
+    work = partial(_label_shard, config, aligner, run.workdir.judge_cache)
     # One task at a time keeps to the endpoint's concurrency.
-    return combine_summaries(context, run.map_shards(context, tasks, workers=1 if config.judge.url else None))
+    return combine_summaries(context, map_rows(context, "label", work, workers=1 if config.judge.url else None))
 
 
-def _sample_shard(config: SampleConfig, seed: int, shard: Path, stem: Path) -> Summary:
+def _sample_shard(config: SampleConfig, seed: int, folder: Path, shard: Shard) -> Summary:
     rng = shard_rng(seed, shard)
-    return write_shards((sample for row in read_rows(shard) for sample in samples_of(row, config, rng)), stem)
+    samples = (sample for row in read_rows(shard.open()) for sample in samples_of(row, config, rng))
+    return write_shards(samples, folder / shard.stem)
 
 
 def _samples(context: Context[HiThinkRecipe]) -> Summary:
     work = partial(_sample_shard, context.run.recipe.samples, context.run.recipe.seed)
-    parts = context.run.map_shards(context, shard_tasks(context, "intent", work))
+    parts = map_rows(context, "intent", work)
     if not any(part["labels"].keys() - {"noise"} for part in parts):
         raise TurncueError("a HiThink model learns from transcripts, and no row has text")
     return combine_summaries(context, parts)
 
 
+def _filter_shard(kept: dict[str, np.ndarray], folder: Path, shard: Shard) -> Summary:
+    table = read_parquet(shard).filter(kept[shard.name])
+    pq.write_table(table, folder / f"{shard.stem}-kept.parquet", use_dictionary=False)
+    return {"labels": Counter(table["label"].to_pylist())}
+
+
 def _filter(context: Context[HiThinkRecipe]) -> Summary:
-    shards, first = context.files("samples", "*.parquet"), 0
-    labels: Counter[str] = Counter()
-    described = (row for shard in shards for row in pq.read_table(shard, columns=FILTER_COLUMNS).to_pylist())
-    dropped = dropped_samples(described, context.run.recipe.samples.max_alike)
-    for shard in shards:
-        table = pq.read_table(shard)
-        kept = table.filter([place not in dropped for place in range(first, first + len(table))])
-        first += len(table)
-        pq.write_table(kept, context.folder / shard.name, use_dictionary=False)
-        labels.update(kept["label"].to_pylist())
+    shards, counts = context.streamed(context.files("samples", "*.parquet")), list[int]()
+
+    def described() -> Iterator[dict[str, Any]]:
+        for shard in shards:
+            counts.append(len(table := read_parquet(shard, FILTER_COLUMNS)))
+            yield from table.to_pylist()
+
+    dropped = dropped_samples(described(), context.run.recipe.samples.max_alike)
+    masks = np.split(~np.isin(np.arange(sum(counts)), list(dropped)), np.cumsum(counts)[:-1])
+    kept = {shard.name: mask for shard, mask in zip(shards, masks, strict=True)}
+    parts = map_rows(context, "samples", partial(_filter_shard, kept))
+    labels = sum((Counter(part["labels"]) for part in parts), Counter[str]())
     return {"labels": labels, "dropped": Counter(dropped.values())}
 
 
@@ -93,7 +108,6 @@ SAMPLES = Stage[HiThinkRecipe](
 FILTER = Stage[HiThinkRecipe](
     "filter",
     needs=("samples",),
-    reads=["samples/*"],
     settings=lambda run: run.recipe.samples.max_alike,
     work=_filter,
     describe=_describe_filter,

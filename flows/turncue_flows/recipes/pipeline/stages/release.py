@@ -2,13 +2,15 @@
 
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from turncue.bundle import read_as, read_manifest
+from turncue.bundle import MANIFEST, read_description
+from turncue.bundle.policy import SleepConfig
 from turncue.corpus.schema import read_rows
 from turncue.evaluation.baselines.silero_smart_turn import SileroSmartTurn
 from turncue.evaluation.calibration import calibrate, why_not_calibrated
@@ -16,42 +18,65 @@ from turncue.evaluation.reports.report import BEFORE, MODEL, against, build_repo
 from turncue.evaluation.trace_files import read_traces, write_traces
 from turncue.evaluation.traces import Trace, thinned, trace
 from turncue.streaming.detector import Detector
+from turncue.training.records import Folder, files_of
 from turncue.turnfsm.data.store import SceneStore
 from turncue.turnfsm.manifest import TurnFSMManifest
-from turncue_flows.compute.shards import Task
+from turncue_flows.compute.shards import Shard, Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages.corpus import TEST_ROWS
-from turncue_flows.recipes.pipeline.stages.training import NAMES, WEIGHTS, lineage_of
+from turncue_flows.recipes.pipeline.stages.training import NAMES, lineage_of
+from turncue_flows.recipes.recipe import Recipe
 from turncue_flows.storage.records import Summary, write_json
+from turncue_flows.storage.streaming import rows_in
 
 if TYPE_CHECKING:
+    from turncue.turnfsm.setups import Lineage
     from turncue_flows.recipes.pipeline.run import Run
 
 BUNDLE, REPORT, PAGE = "bundle", "report.json", "report.html"
+DESCRIPTION = f"export/{BUNDLE}/{MANIFEST}"  # all of an exported bundle that the driver needs
 
 
-def _typical_scenes(context: Context) -> list[Path]:
-    from turncue.turnfsm.data.features import TYPICAL_CLIPS
+def export(context: Context[Any], write: Callable[[Path], Summary], reads: Sequence[Path]) -> Summary:
+    """`write` fills a bundle's folder. It runs on a machine of the kind that trains, since the head may be small."""
+    run, folder = context.run, context.folder / BUNDLE
+    if run.is_one_machine():
+        run.mirror.pull(*reads)
+        return write(folder)
+    return run.map_shards(context, [Task(partial(write, folder), reads, folder / "*")], run.device().resource)[0]
 
-    scenes = context.files("scenes", "train-*.arrow")
-    return scenes[:: max(1, len(scenes) // TYPICAL_CLIPS)]
 
-
-def _export(context: Context) -> Summary:
-    from turncue.turnfsm.data.features import typical_audio
+def _write_bundle(
+    lineage: "Lineage", recipe: Recipe, sleep: SleepConfig | None, scenes: Folder, folder: Path
+) -> Summary:
+    from turncue.turnfsm.data.features import TYPICAL_CLIPS, typical_audio
     from turncue.turnfsm.weights import save_bundle
 
-    model, folder = lineage_of(context).model(), context.folder / BUNDLE
-    manifest = save_bundle(
-        model, folder, context.run.recipe.export, typical_audio(SceneStore(_typical_scenes(context)))
-    )
-    manifest.model_copy(update={"sleep": context.run.sleep}).write(folder)
+    model, files = lineage.model(), files_of(scenes, "train")
+    audio = typical_audio(SceneStore(files[:: max(1, len(files) // TYPICAL_CLIPS)]))
+    save_bundle(model, folder, recipe.export, audio).model_copy(update={"sleep": sleep}).write(folder)
     return exported_sizes(model, folder)
 
 
-def _trace_shard(shard: Path, share: float, bundles: dict[str, Path], with_baseline: bool, path: Path) -> None:
-    detectors = {name: Detector.load(folder) for name, folder in bundles.items()}
-    write_traces(trace(thinned(read_rows(shard), share), detectors, SileroSmartTurn() if with_baseline else None), path)
+def _export(context: Context) -> Summary:
+    run, lineage = context.run, lineage_of(context)
+    scenes = run.mirror.streamed(context.inputs["scenes"].folder)
+    return export(context, partial(_write_bundle, lineage, run.recipe, run.sleep, scenes), lineage.files)
+
+
+class _Scoring(NamedTuple):
+    """Of one split."""
+
+    share: float  # of its rows
+    bundles: dict[str, Path]
+    with_baseline: bool
+
+
+def _trace_shard(by_split: dict[str, _Scoring], folder: Path, shard: Shard) -> None:
+    share, bundles, with_baseline = by_split[shard.stem.split("-")[0]]
+    detectors = {name: Detector.load(bundle) for name, bundle in bundles.items()}
+    traces = trace(thinned(read_rows(shard.open()), share), detectors, SileroSmartTurn() if with_baseline else None)
+    write_traces(traces, folder / f"{shard.stem}.traces")
 
 
 def scoring_resource(run: "Run") -> str | None:
@@ -59,17 +84,15 @@ def scoring_resource(run: "Run") -> str | None:
     return run.device().resource if run.recipe.export == "bfloat16" else None
 
 
-def _traces_of(context: Context, wanted: dict[str, tuple[int, dict[str, Path], bool]]) -> dict[str, list[Trace]]:
-    """`wanted` gives for each split the most rows, the bundles by name, and whether to run the baseline."""
-    run, sizes, tasks, files = context.run, context.inputs["version"].summary["splits"], [], {}
-    for split, (limit, bundles, with_baseline) in wanted.items():
-        for shard in context.files("version", f"{DATASET}/{split}-*.parquet"):
-            files[path := context.folder / f"{shard.stem}.traces"] = split
-            work = partial(_trace_shard, shard, min(1, limit / sizes[split]), bundles, with_baseline, path)
-            tasks.append(Task(work, [shard, *bundles.values()], path, comes_back=True))
-    run.map_shards(context, tasks, scoring_resource(run))
+def _traces_of(context: Context, by_split: dict[str, _Scoring]) -> dict[str, list[Trace]]:
+    run, shards = context.run, {name: context.files("version", f"{DATASET}/{name}-*.parquet") for name in by_split}
+    bundles = list({bundle for scoring in by_split.values() for bundle in scoring.bundles.values()})
+    work, pool = partial(_trace_shard, by_split, context.folder), run.pool(context, scoring_resource(run))
+    pool.map_files(list(chain(*shards.values())), work, "{}.traces", bundles)
+    run.mirror.pull(context.folder, pattern="*.traces")
     return {
-        name: [one for path, split in files.items() if split == name for one in read_traces(path)] for name in wanted
+        name: [one for shard in own for one in read_traces(context.folder / f"{shard.stem}.traces")]
+        for name, own in shards.items()
     }
 
 
@@ -79,9 +102,12 @@ def _evaluate(context: Context) -> Summary:
 
     run, exported = context.run, context.inputs["export"].folder / BUNDLE
     config, tested = run.recipe.evaluate, {MODEL: exported} | ({BEFORE: run.start_bundle} if run.start_bundle else {})
-    dev, test = (config.max_dev_rows, {MODEL: exported}, False), (config.max_test_rows, tested, config.smart_turn)
+    sizes = context.inputs["version"].summary["splits"]
+    dev = _Scoring(min(1, config.max_dev_rows / max(1, sizes["dev"])), {MODEL: exported}, False)
+    test = _Scoring(min(1, config.max_test_rows / max(1, sizes["test"])), tested, config.smart_turn)
     traces = _traces_of(context, {"dev": dev, "test": test})
-    start = read_as(TurnFSMManifest, run.start_bundle or exported)
+    start = read_description(run.start_bundle or exported)
+    assert isinstance(start, TurnFSMManifest)
     current = start.thresholds
     thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
@@ -91,8 +117,8 @@ def _evaluate(context: Context) -> Summary:
     if "align" in context.inputs:
         metrics["align"] = context.inputs["align"].summary["losses"]
     final = write_final_bundle(context, metrics=metrics, thresholds=thresholds, answers=start.answers)
-    rows = (row for shard in context.files("version", TEST_ROWS) for row in read_rows(shard))
-    name = read_manifest(final).name
+    rows = rows_in(context.streamed(context.files("version", TEST_ROWS)))
+    name = read_description(final).name
     page = report_page(name, report, traces["test"], thresholds["medium"], rows, clips=config.report_clips)
     (context.folder / PAGE).write_text(page, "utf-8")
     return {"metrics": metrics, "against": against(report["all"]), "not_calibrated": why_not_calibrated(traces["dev"])}
@@ -102,8 +128,10 @@ def write_final_bundle(context: Context[Any], **found: Any) -> Path:
     """The exported bundle, with where it came from and what evaluation found."""
     exported = context.inputs["export"].folder / BUNDLE
     origin = {"recipe": context.run.recipe.name, "data_hash": context.inputs["version"].key}
-    final = shutil.copytree(exported, context.folder / BUNDLE, dirs_exist_ok=True)
-    read_manifest(exported).model_copy(update=origin | {"code_version": code_version()} | found).write(final)
+    final, manifest = context.folder / BUNDLE, read_description(exported)
+    for name in manifest.files:
+        context.run.mirror.copy(exported / name, final / name)
+    manifest.model_copy(update=origin | {"code_version": code_version()} | found).write(final)
     return final
 
 
@@ -160,7 +188,6 @@ def _describe_scores(done: Summary) -> str:
 EXPORT = Stage(
     "export",
     needs=("scenes", *NAMES),
-    reads=lambda context: [*WEIGHTS, *(f"scenes/{file.name}" for file in _typical_scenes(context))],
     settings=lambda run: [run.recipe.export, run.sleep, run.recipe.tune and run.recipe.tune.share],
     work=_export,
     describe=describe_export,
@@ -168,7 +195,7 @@ EXPORT = Stage(
 EVALUATE = Stage(
     "evaluate",
     needs=("version", "align", "export"),
-    reads=[f"export/{BUNDLE}/*", f"version/{TEST_ROWS}"],
+    reads=[DESCRIPTION],
     settings=lambda run: [run.recipe.evaluate, run.recipe.name],
     work=_evaluate,
     describe=_describe_scores,

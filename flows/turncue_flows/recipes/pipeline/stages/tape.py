@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow.parquet as pq
 
 from turncue.core.device import Device
 from turncue.core.errors import TurncueError
@@ -18,7 +17,7 @@ from turncue.tape.data.dataset import make_tapes, read_tapes, write_tapes
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Token
 from turncue.tape.manifest import TapeManifest
-from turncue_flows.compute.shards import Task
+from turncue_flows.compute.shards import Shard, Task
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages import corpus, hithink, release, training
 from turncue_flows.recipes.recipe import TapeRecipe
@@ -53,27 +52,26 @@ def _tapes(context: Context[TapeRecipe]) -> Summary:
 
 def _version(context: Context[TapeRecipe]) -> Summary:
     shards = context.files("tapes", "*.parquet")
-    described = pq.read_table(shards, columns=["source", "group"]).to_pylist()
+    described = list(corpus.described(context, shards, ["source", "group"]))
     split_of = assign_tape_splits(described, context.run.recipe.data)
     return corpus.version_dataset(
         context, shards, lambda table: [split_of[group] for group in table["group"].to_pylist()]
     )
 
 
-def _rows_of(shard: Path, recipe: TapeRecipe, stem: Path) -> list[Any]:
+def _rows_of(recipe: TapeRecipe, folder: Path, shard: Shard) -> list[Any]:
     from turncue.tape.training.windows import write_rows
     from turncue.tape.vocabulary import Vocabulary
 
-    rng = corpus.shard_rng(recipe.seed, stem)
-    return write_rows(read_tapes(shard), shard.stem.split("-")[0], Vocabulary(recipe.model, recipe.tape), rng, stem)
+    rng = corpus.shard_rng(recipe.seed, stem := folder / shard.stem)
+    tapes, split = read_tapes(shard.open()), shard.stem.split("-")[0]
+    return write_rows(tapes, split, Vocabulary(recipe.model, recipe.tape), rng, stem)
 
 
 def _windows(context: Context[TapeRecipe]) -> Summary:
-    tasks = []
-    for shard in context.files("version", f"{DATASET}/*.parquet"):
-        stem = context.folder / shard.stem
-        tasks.append(Task(partial(_rows_of, shard, context.run.recipe, stem), [shard], Path(f"{stem}-*")))
-    return {"rows": [rows for written in context.run.map_shards(context, tasks) for rows in written]}
+    shards, pool = context.files("version", f"{DATASET}/*.parquet"), context.run.pool(context)
+    written = pool.map_files(shards, partial(_rows_of, context.run.recipe, context.folder), "{}-*")
+    return {"rows": [rows for own in written for rows in own]}
 
 
 def _describe_windows(done: Summary) -> str:
@@ -91,17 +89,24 @@ def _train(context: Context[TapeRecipe]) -> Summary:
     from turncue.tape.training.sac import tape_setup
 
     recipe, windows = context.run.recipe, context.inputs["windows"]
-    setup = partial(tape_setup, recipe.model, recipe.tape, windows.folder, windows.summary["rows"], recipe.train)
-    return training.fit(context, setup, [windows.folder])
+    rows = context.run.mirror.streamed(windows.folder)
+    setup = partial(tape_setup, recipe.model, recipe.tape, rows, windows.summary["rows"], recipe.train)
+    return training.fit(context, setup)
 
 
 def _export(context: Context[TapeRecipe]) -> Summary:
+    trained = context.inputs["train"].folder / TRAINED
+    return release.export(context, partial(_write_bundle, context.run.recipe, trained), [trained])
+
+
+def _write_bundle(recipe: TapeRecipe, trained: Path, folder: Path) -> Summary:
     from turncue.pretrained.loading import load_trained, save_pretrained
+    from turncue.pretrained.tensors import move_to_disk
     from turncue.tape.vocabulary import untuned
 
-    recipe, folder = context.run.recipe, context.folder / release.BUNDLE
     model, vocabulary = untuned(recipe.model, recipe.tape)
-    load_trained(model, context.inputs["train"].folder / TRAINED, "model.")
+    move_to_disk(model, folder.parent)
+    load_trained(model, trained, "model.")
     files = save_pretrained(folder, model, vocabulary.tokenizer)
     TapeManifest(files=files, tape=recipe.tape, speech=recipe.speech).write(folder)
     return release.exported_sizes(model, folder)

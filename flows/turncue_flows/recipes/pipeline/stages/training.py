@@ -5,18 +5,16 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pyarrow.parquet as pq
-
 from turncue.core.errors import TurncueError
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.storage.records import TRAINED, Summary
+from turncue_flows.storage.streaming import read_parquet
 
 if TYPE_CHECKING:
     from turncue.turnfsm.setups import Lineage
     from turncue_flows.recipes.pipeline.run import Run
 
 NAMES = ("encoder", "align", "train", "tune")
-WEIGHTS = tuple(f"{name}/{TRAINED}" for name in NAMES)
 _TRAINING_ROWS = f"{DATASET}/train-*.parquet"
 
 
@@ -29,18 +27,14 @@ def lineage_of(context: Context) -> "Lineage":
     return Lineage(recipe.model, context.run.start_bundle, trained, share)
 
 
-def _transcripts(context: Context) -> list[str]:
-    return [f"version/{_TRAINING_ROWS}"] if context.run.recipe.align else []
-
-
 def _require_transcripts(context: Context) -> None:
     """Checked before the encoder trains too, so that nobody waits for it only to be stopped."""
-    shards = context.files("version", _TRAINING_ROWS)
-    if not any(len(pq.read_table(shard, columns=["text"]).drop_null()) for shard in shards):
+    shards = context.streamed(context.files("version", _TRAINING_ROWS))
+    if not any(len(read_parquet(shard, ["text"]).drop_null()) for shard in shards):
         raise TurncueError("align needs training rows with text; add transcripts, or pass --set align=null")
 
 
-def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path]) -> Summary:
+def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path] = ()) -> Summary:
     """Trains by the recipe's section that has the stage's name."""
     device = context.run.device()  # starts Ray, which must come before it is imported
     from turncue_flows.recipes.pipeline import fitting
@@ -49,9 +43,9 @@ def fit(context: Context[Any], setup: Callable[[], Any], reads: Sequence[Path]) 
 
 
 def _fit_turnfsm(context: Context, setup: Callable[..., Any], examples_from: str) -> Summary:
-    examples, lineage = context.inputs[examples_from].folder, lineage_of(context)
+    examples, lineage = context.run.mirror.streamed(context.inputs[examples_from].folder), lineage_of(context)
     schedule = getattr(context.run.recipe, context.name)
-    return fit(context, partial(setup, lineage, examples, schedule), [examples, *lineage.files])
+    return fit(context, partial(setup, lineage, examples, schedule), lineage.files)
 
 
 def _encoder(context: Context) -> Summary:
@@ -94,7 +88,6 @@ def describe_training(done: Summary) -> str:
 ENCODER = Stage(
     "encoder",
     needs=("version", "scenes"),
-    reads=_transcripts,
     settings=lambda run: [run.recipe.encoder, run.recipe.model.encoder, common_settings(run)],
     work=_encoder,
     describe=describe_training,
@@ -103,7 +96,6 @@ ENCODER = Stage(
 ALIGN = Stage(
     "align",
     needs=("version", "features"),
-    reads=_transcripts,
     settings=lambda run: [run.recipe.align, run.recipe.model.model_dump(exclude={"states"}), common_settings(run)],
     work=_align,
     describe=describe_training,
