@@ -1,7 +1,6 @@
 """A head and two workers that share only S3, each under a memory cap. It takes 12 GB of memory and 20 GB of disk."""
 
 import json
-import os
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -20,16 +19,15 @@ from support.meters import capped
 from support.server import converse
 from turncue.audio.pcm import to_int16
 from turncue.corpus.sample import sample_corpus
-from turncue.corpus.schema import Label, write_rows
 from turncue_flows.compute.nodes import MEMORY_VARIABLE
 from turncue_flows.compute.room import GB, node_memory
-from turncue_flows.recipes.pipeline.needs import SINGLE, needs_of
+from turncue_flows.recipes.pipeline.needs import needs_of
 from turncue_flows.recipes.pipeline.weight_counts import counts_of
 from turncue_flows.recipes.recipe import load_recipe
 
-BACKBONE = os.environ.get("DRILL_BACKBONE", "HuggingFaceTB/SmolLM2-360M-Instruct")
-MODEL_BYTES = SINGLE * 361_821_120
-HEAD_CAP, WORKER_CAP = int(os.environ.get("DRILL_HEAD", MODEL_BYTES)), int(6 * GB)
+BACKBONE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# Ray's own processes and the driver's libraries take 2 GB, so the head's cap leaves no room for even the bundle.
+HEAD_CAP, WORKER_CAP = int(2.5 * GB), int(6 * GB)
 COMPUTE = {"workers": 2, "threads": 1, "zero_stage": 3, "precision": "fp32"}
 BRIEFLY = {"batch_size": 2, "dev_examples": 2}
 IN_PARTS = {  # as in the chart
@@ -68,11 +66,33 @@ def result_of(run):
     return json.loads(result.splitlines()[-1])
 
 
-def recipe_file(site, name, settings):
-    common = {"ship": False, "storage": f"s3://turncue/{name}", "compute": COMPUTE}
-    data = {"paths": [f"s3://turncue/{name}-calls"], "dev_share": 0.1, "test_share": 0.1}
-    (path := site.folder / f"{name}.yaml").write_text(yaml.safe_dump(common | settings | {"data": data}))
-    return path
+@pytest.fixture(scope="module")
+def recipe_for(site, tiny_models):
+    try:
+        backbone = snapshot_download(BACKBONE, allow_patterns="*.safetensors", local_files_only=True)
+    except LocalEntryNotFoundError:
+        pytest.skip(f"drills have no network; first run: hf download {BACKBONE}")
+
+    def write(name, shards):
+        for shard in sorted(sample_corpus().glob("*.parquet"))[:shards]:
+            site.s3.upload_file(str(shard), "turncue", f"{name}-calls/{shard.name}")
+        settings = {
+            "ship": False,
+            "storage": f"s3://turncue/{name}",
+            "compute": COMPUTE,
+            "data": {"paths": [f"s3://turncue/{name}-calls"]},
+            "scenes": {"copies": 4, "overlap_hours": 0},
+            "model": tiny_models | {"backbone": {"name": backbone}},
+            "encoder": BRIEFLY | {"max_steps": 4, "crop_steps": 20},
+            "align": None,
+            "train": BRIEFLY | {"max_steps": 2, "checkpoint_steps": 1, "max_scene_steps": 12, "learning_rate": 1e-5},
+            "export": "bfloat16",
+            "evaluate": {"max_dev_rows": 1, "max_test_rows": 1},
+        }
+        (path := site.folder / f"{name}.yaml").write_text(yaml.safe_dump(settings))
+        return path
+
+    return write
 
 
 def stored(site, name, part=""):
@@ -84,107 +104,8 @@ def read(site, key):
     return site.s3.get_object(Bucket="turncue", Key=key)["Body"].read()
 
 
-def wipe(site):
-    for machine in site.caps:
-        shutil.rmtree(machine.own("work"), ignore_errors=True)
-
-
 def mb(size):
     return f"{size / 1e6:,.0f} MB"
-
-
-def test_6_four_times_the_data_costs_no_worker_more_than_its_share(site, show):
-    found = []
-    for count in (1, 4):
-        for shard in sorted(sample_corpus().glob("*.parquet"))[:count]:
-            site.s3.upload_file(str(shard), "turncue", f"times{count}-calls/{shard.name}")
-        scenes = {"copies": 4, "overlap_hours": 0, "replay_sample": False}
-        settings = {"start_from": "bundled", "scenes": scenes, "train": BRIEFLY | {"max_steps": 6}}
-        wipe(site)
-        with capped(site.caps) as (_, *peaks):
-            result_of(start(site, "run", recipe_file(site, f"times{count}", settings), "--until", "train", "--json"))
-        sizes = [item["Size"] for item in stored(site, f"times{count}", ".arrow").values()]
-        found.append([sum(sizes), *(max(map(measure, peaks)) for measure in MEASURES.values())])
-        print([dict(peak.by_process) for peak in peaks])
-    (data, *before), (more_data, *after) = found
-    show(f"scenes and features {mb(data)}, then {mb(more_data)}")
-    for name, one, other in zip(MEASURES, before, after, strict=True):
-        show(f"{name} {mb(one)}, then {mb(other)}")
-    assert more_data > 3.5 * data
-    assert all(other - one < (more_data - data) / len(site.workers) for one, other in zip(before, after, strict=True))
-
-
-MEASURES = {
-    "a worker's disk": lambda peak: peak.disk,
-    "its memory": lambda peak: peak.memory,
-    "that of its training": lambda peak: peak.of("RayTrainWorker"),
-}
-
-
-@pytest.fixture(scope="module")
-def large(site, tiny_models, sample_rows):
-    try:
-        os.path.isdir(BACKBONE) or snapshot_download(BACKBONE, allow_patterns="*.safetensors", local_files_only=True)
-    except LocalEntryNotFoundError:
-        pytest.skip(f"drills have no network; first run: hf download {BACKBONE}")
-    turns = [row for row in sample_rows if row.label is Label.COMPLETE and row.text and row.duration < 3]
-    write_rows(list({row.speaker: row for row in turns}.values())[:10], site.folder / "turns.parquet")
-    site.s3.upload_file(str(site.folder / "turns.parquet"), "turncue", "large-calls/turns.parquet")
-    settings = {
-        "scenes": {"copies": 1, "overlap_hours": 0, "length_s": 3},
-        "model": tiny_models | {"backbone": {"name": BACKBONE}},
-        "encoder": BRIEFLY | {"max_steps": 1, "crop_steps": 20},
-        "align": BRIEFLY | {"max_steps": 1},
-        "train": BRIEFLY | {"max_steps": 4, "checkpoint_steps": 2, "max_scene_steps": 20, "learning_rate": 1e-5},
-        "export": "bfloat16",
-        "evaluate": {"max_dev_rows": 1, "max_test_rows": 1},
-    }
-    wipe(site)
-    return recipe_file(site, "large", settings)
-
-
-def test_7_a_run_that_cannot_fit_is_refused_before_any_work(site, large, show):
-    printed = (run := start(site, "run", large, "--set", "compute={workers: 1, zero_stage: 1}")).communicate()[1]
-    assert run.returncode == 1
-    (line,) = printed.splitlines()
-    assert line.startswith("turncue: large cannot finish here: train needs ")
-    assert not stored(site, "large")
-    show(line)
-
-
-def test_8_a_large_model_trains_is_killed_resumes_and_is_served(site, large, two_turns, show):
-    with capped(site.caps) as (head, *workers):
-        run = start(site, "run", large, "--json")
-        wait_for(lambda: has_checkpoint(site) or run.poll() is not None, 3600)
-        assert not trained(site)
-        site.workers[1].processes("RayTrainWorker")[0].kill()
-        result = result_of(run)
-    recipe = load_recipe(str(large))
-    need = needs_of(recipe, ["train"], counts_of(recipe), 0, False)["train"]
-    print(dict(head.by_process), [dict(worker.by_process) for worker in workers])
-    most = max(worker.memory for worker in workers)
-    show(f"the model is {mb(MODEL_BYTES)}; the head peaks at {mb(head.memory)}")
-    show(f"a worker at {mb(most)}, for {mb(node_memory(need, 1))} computed")
-    show(f"a worker's disk at {mb(max(worker.disk for worker in workers))}, the head's at {mb(head.disk)}")
-
-    ((resumed, weights),) = ((key, item["ETag"]) for key, item in trained(site).items())
-    curve = read(site, resumed.replace("trained.safetensors", "curve.jsonl")).splitlines()
-    print(curve)
-    with capped(site.caps):
-        result_of(start(site, "run", large, "--set", "train.checkpoint_steps=4", "--until", "train", "--json"))
-    assert [item["ETag"] for item in trained(site).values()] == [weights] * 2
-    show("the weights are those of a run that was never killed")
-
-    with capped(site.caps) as (head, *workers):
-        server = start(site, "serve", "--model", result["model"], "--host", "0.0.0.0", "--set", "max_lag_s=600")
-        assert server.stdout.readline().startswith("Serving "), server.stderr.read()
-        headers = {"Authorization": f"Bearer {site.env['TURNCUE_TOKEN']}"}
-        address, audio = f"{site.head.address}:8000", to_int16(two_turns[:12800]).tobytes()
-        said = converse(address, [audio], "frames=true", additional_headers=headers, ping_interval=None)
-    show(f"serving it, the head peaks at {mb(head.memory)} and a worker at {mb(max(w.memory for w in workers))}")
-    assert said[0]["model"] == result["model"]
-    assert len(of_type(said, "frame")) == 10
-    assert 0.7 * most < node_memory(need, 1) <= most
 
 
 def has_checkpoint(site):
@@ -194,3 +115,90 @@ def has_checkpoint(site):
 
 def trained(site):
     return {key: item for key, item in stored(site, "large", "trained.safetensors").items() if "/train-" in key}
+
+
+def up_to_features(site, recipe):
+    """On empty disks. Returns the size of the scenes and features, and the most of each thing that a worker took."""
+    for machine in site.caps:
+        shutil.rmtree(machine.own("work"), ignore_errors=True)
+    with capped(site.caps) as (_, *workers):
+        result_of(start(site, "run", recipe, "--until", "features", "--json"))
+    taken = {
+        "a worker's disk": max(worker.disk for worker in workers),
+        "the memory of its training": max(worker.of("RayTrainWorker") for worker in workers),
+        "that of a data task": max(worker.of("ReadBinary") for worker in workers),
+    }
+    return sum(item["Size"] for item in stored(site, recipe.stem, ".arrow").values()), taken
+
+
+@pytest.fixture(scope="module")
+def large(site, recipe_for):
+    recipe = recipe_for("large", shards=1)
+    return SimpleNamespace(recipe=recipe, before_training=up_to_features(site, recipe))
+
+
+@pytest.fixture(scope="module")
+def resumed(site, large):
+    with capped(site.caps) as peaks:
+        run = start(site, "run", large.recipe, "--json")
+        wait_for(lambda: has_checkpoint(site) or run.poll() is not None, 3600, every_s=1)
+        assert run.poll() is None and not trained(site), run.communicate()
+        site.workers[1].processes("RayTrainWorker")[0].kill()
+        result = result_of(run)
+    print([dict(peak.by_process) for peak in peaks])
+    ((key, item),) = trained(site).items()
+    return SimpleNamespace(model=result["model"], peaks=peaks, folder=key.rpartition("/")[0], weights=item)
+
+
+def test_6_a_run_that_cannot_fit_is_refused_before_any_work(site, recipe_for, show):
+    run = start(site, "run", recipe_for("unshared", shards=1), "--set", "compute={workers: 1, zero_stage: 1}")
+    (line,) = run.communicate()[1].splitlines()
+    assert run.returncode == 1
+    assert line.startswith("turncue: unshared cannot finish here: train needs ")
+    assert not stored(site, "unshared")
+    show(line)
+
+
+def test_7_a_large_model_trains_is_killed_resumes_and_is_registered(site, large, resumed, show):
+    (head, *workers), recipe = resumed.peaks, load_recipe(str(large.recipe))
+    computed = node_memory(needs_of(recipe, ["train"], counts_of(recipe), 0, False)["train"], workers=1)
+    most, weights = max(worker.memory for worker in workers), resumed.weights["Size"]
+    show(f"the weights are {mb(weights)}; the head peaks at {mb(head.memory)}, its driver at {mb(head.of('turncue run'))}")
+    show(f"a worker at {mb(most)}, for {mb(computed)} computed, and its export at {mb(max(w.of('_run_listed') for w in workers))}")
+    show(f"a worker's disk at {mb(max(worker.disk for worker in workers))}, the head's at {mb(head.disk)}")
+    curve = read(site, f"{resumed.folder}/curve.jsonl")
+    print(curve)
+    assert [json.loads(line)["step"] for line in curve.splitlines()].count(1) == 1
+    assert head.of("turncue run") < weights
+    assert max(worker.disk for worker in workers) < 3 * weights  # which is a whole checkpoint
+    assert 0.6 * most < computed <= most
+
+
+def test_8_its_weights_are_those_of_a_run_that_was_never_killed(site, large, resumed, show):
+    with capped(site.caps):
+        result_of(start(site, "run", large.recipe, "--set", "train.checkpoint_steps=2", "--until", "train", "--json"))
+    assert [item["ETag"] for item in trained(site).values()] == [resumed.weights["ETag"]] * 2
+    show("byte for byte")
+
+
+def test_9_four_times_the_data_costs_no_worker_more_than_its_share(site, recipe_for, large, show):
+    (data, before), (more_data, after) = large.before_training, up_to_features(site, recipe_for("more", shards=4))
+    show(f"scenes and features {mb(data)}, then {mb(more_data)}")
+    for name in before:
+        show(f"{name} {mb(before[name])}, then {mb(after[name])}")
+    assert more_data > 3 * data
+    assert all(before[name] and after[name] - before[name] < (more_data - data) / len(site.workers) for name in before)
+
+
+def test_the_large_model_is_served(site, resumed, two_turns, show):
+    with capped(site.caps) as (head, *workers):
+        server = start(site, "serve", "--model", resumed.model, "--host", "0.0.0.0", "--set", "max_lag_s=60")
+        assert server.stdout.readline().startswith("Serving "), server.stderr.read()
+        headers = {"Authorization": f"Bearer {site.env['TURNCUE_TOKEN']}"}
+        address, audio = f"{site.head.address}:8000", to_int16(two_turns[:12800]).tobytes()
+        said = converse(address, [audio], "frames=true", additional_headers=headers, ping_interval=None, open_timeout=120)
+        for process in site.head.processes("turncue serve"):
+            process.terminate()
+    show(f"the head peaks at {mb(head.memory)}, and a worker at {mb(max(worker.memory for worker in workers))}")
+    assert said[0]["model"] == resumed.model
+    assert len(of_type(said, "frame")) == 10

@@ -35,11 +35,11 @@ def json_lines(done):
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=120, every_s=0.05):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.05)
+        time.sleep(every_s)
     return value
 
 

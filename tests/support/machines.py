@@ -37,7 +37,11 @@ class Machine:
         self.address, self.disk, self.log = f"10.77.0.{number}", disk, log
         (backing := log.with_suffix(".disk")).mkdir()
         source = "-t tmpfs disk" if in_memory else f"--bind {backing}"
-        start = f"mount {source} {disk} && echo {{}} > {disk}/ray_bootstrap_config.yaml && echo up && sleep infinity"
+        # torch asks for each peer's name, and would wait minutes for a name server that is out of reach.
+        peers = "".join(f"{kind}10.77.0.{peer} machine-{peer}\n" for peer in range(1, 9) for kind in ("", "::ffff:"))
+        (hosts := log.with_suffix(".hosts")).write_text(f"{Path('/etc/hosts').read_text()}\n{peers}")
+        start = f"mount --bind {hosts} /etc/hosts && mount {source} {disk} && "
+        start += f"echo {{}} > {disk}/ray_bootstrap_config.yaml && echo up && sleep infinity"
         # That file keeps Ray's head from asking cloud metadata addresses where it is.
         self._holder = subprocess.Popen(
             ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-c", start],

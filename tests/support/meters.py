@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-_EVERY_S = 0.25
+_EVERY_S = 0.5
 # What the system cannot take back. Mapped files and their cached pages do not get a container killed.
 _HELD = ("RssAnon:", "RssShmem:")
 
@@ -35,7 +35,8 @@ def _disk(machine):
     for folder, _, names in os.walk(machine.own("work")):
         for name in names:
             with suppress(OSError):
-                sizes[(found := Path(folder, name).stat()).st_ino] = found.st_size
+                found = Path(folder, name).stat()
+                sizes[found.st_ino] = found.st_size
     return sum(sizes.values())
 
 

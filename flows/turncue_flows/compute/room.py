@@ -8,7 +8,7 @@ from turncue_flows.compute.nodes import Node
 
 GB = 1e9
 # Ray's own processes, as measured. The head's figure includes the driver.
-HEAD_MEMORY, NODE_MEMORY = 1.3 * GB, 0.4 * GB
+HEAD_MEMORY, NODE_MEMORY = 1.9 * GB, 0.4 * GB
 _SIZES_PASSING_THROUGH_STORAGE = 2  # the last checkpoint stays until the next is whole
 
 

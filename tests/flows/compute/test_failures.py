@@ -60,17 +60,30 @@ with cluster.connected(folder / "log"):
     attempt("once", Task(die_once, writes=folder / "half-*"))
     attempt("always", Task(die, [Path("huge.wav")]))
     attempt("bug", Task(lambda: 1 / 0, [Path("odd.wav")]))
+
+    (stage := folder / "a b=c#?;%41é").mkdir()
+    for name in "ab":
+        (stage / f"{name}.parquet").write_bytes(name.encode() * 2**21)
+    pool = Pool("files", stage / "receipts", Mirror(folder, None), folder / "log")
+    for work in (lambda shard: [shard.stem, len(shard.content)], lambda _: "again"):
+        print(pool.map_files(sorted(stage.glob("*.parquet")), work, "{}-*"))
+    try:
+        pool.map_files([stage / "gone.parquet"], len, "{}-*")
+    except TurncueError as error:
+        print(error)
 """
 
 
 @pytest.mark.slow
 def test_a_shard_is_tried_again_but_not_for_ever_and_names_its_file(cluster, tmp_path):
     done = subprocess.run([sys.executable, "-c", SHARDS, tmp_path], env=cluster, capture_output=True, timeout=200)
-    once, always, bug = done.stdout.decode().splitlines()
+    once, always, bug, whole, resumed, gone = done.stdout.decode().splitlines()
     assert once == "['survived']"
     assert not (tmp_path / "half-1").exists()
     assert always.startswith("huge.wav: its worker died 4 times")
     assert bug.startswith("odd.wav: ZeroDivisionError")
+    assert whole == resumed == str([["a", 2**21], ["b", 2**21]])
+    assert "gone.parquet" in gone
     assert "Traceback" in (tmp_path / "log").read_text()
     assert not done.stderr
 

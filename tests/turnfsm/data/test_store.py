@@ -28,7 +28,7 @@ class Metered:
 
     def open(self, mode):
         class Reader(io.BytesIO):
-            def read(reader, size=-1):  # noqa: N805
+            def read(reader, size=-1):
                 self.fetched += len(piece := super().read(size))
                 return piece
 
