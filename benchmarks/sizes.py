@@ -22,8 +22,7 @@ _RAW_BYTES = HOURS * 3600 * 32_000  # as WAV at 16 kHz
 _CHAMPION_COPIES = 2  # that a comparison adds, on the head or a worker
 _FLOPS = 100e12  # assumed, of each accelerator
 _HITHINK_TOKENS_PER_S = 40  # assumed: of audio, prompt and text, in a row's samples
-# Measured by tests/drills/test_size.py, on one core with S3 beside it.
-_CHECKPOINT_S_PER_GB, _EXPORT_S_PER_GB = 1, 1
+_EXPORT_S_PER_GB = 3.5  # of the bundle; measured with SmolLM2-360M on one core, from files in the page cache
 
 
 class Sizes(NamedTuple):
@@ -37,7 +36,6 @@ class Sizes(NamedTuple):
     checkpoint: float
     storage: float
     training_s: float
-    checkpoint_s: float
     export_s: float
 
 
@@ -98,7 +96,6 @@ def sizes_of(name: str, folder: Path) -> Sizes:
         checkpoint=train.checkpoint,
         storage=max(room.storage(needs, stage) for stage in needs),
         training_s=_operations(recipe, counts) / (_FLOPS * recipe.compute.workers),
-        checkpoint_s=_CHECKPOINT_S_PER_GB * train.checkpoint / recipe.compute.workers / room.GB,
         export_s=_EXPORT_S_PER_GB * bundle / room.GB,
     )
 
@@ -113,7 +110,7 @@ def table(found: dict[str, Sizes]) -> str:
         "A checkpoint": "checkpoint",
         "`work/` in S3": "storage",
     }
-    in_time = {"Training": "training_s", "Saving a checkpoint": "checkpoint_s", "Export": "export_s"}
+    in_time = {"Training": "training_s", "Export, without its transfers": "export_s"}
     rows = [["Computed", *(f"`{name}`" for name in found)], ["---"] * (1 + len(found))]
     rows.append(["Pods, and accelerators in each", *(f"{one.pods} and {one.devices}" for one in found.values())])
     for titles, written in ((in_bytes, _gigabytes), (in_time, _duration)):

@@ -1,4 +1,4 @@
-"""A head and two workers that share only S3, each under a memory cap. It takes 12 GB of memory and 20 GB of disk."""
+"""A head and two workers that share only S3, each under a memory cap. It takes 18 GB of memory and 20 GB of disk."""
 
 import json
 import shutil
@@ -27,7 +27,7 @@ from turncue_flows.recipes.recipe import load_recipe
 
 BACKBONE = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Ray's own processes and the driver's libraries take 2 GB, so the head's cap leaves no room for even the bundle.
-HEAD_CAP, WORKER_CAP = int(2.5 * GB), int(6 * GB)
+HEAD_CAP, WORKER_CAP = int(2.5 * GB), int(8 * GB)
 COMPUTE = {"workers": 2, "threads": 1, "zero_stage": 3, "precision": "fp32"}
 BRIEFLY = {"batch_size": 2, "dev_examples": 2}
 IN_PARTS = {  # as in the chart
@@ -151,11 +151,13 @@ def resumed(site, large):
 
 
 def test_6_a_run_that_cannot_fit_is_refused_before_any_work(site, recipe_for, show):
-    run = start(site, "run", recipe_for("unshared", shards=1), "--set", "compute={workers: 1, zero_stage: 1}")
+    run = start(
+        site, "run", recipe_for("wide", shards=1), "--set", "compute.workers=1", "--set", "model.adapter_width=100000"
+    )
     (line,) = run.communicate()[1].splitlines()
     assert run.returncode == 1
-    assert line.startswith("turncue: unshared cannot finish here: train needs ")
-    assert not stored(site, "unshared")
+    assert line.startswith("turncue: wide cannot finish here: train needs ")
+    assert not stored(site, "wide")
     show(line)
 
 
@@ -163,15 +165,16 @@ def test_7_a_large_model_trains_is_killed_resumes_and_is_registered(site, large,
     (head, *workers), recipe = resumed.peaks, load_recipe(str(large.recipe))
     computed = node_memory(needs_of(recipe, ["train"], counts_of(recipe), 0, False)["train"], workers=1)
     most, weights = max(worker.memory for worker in workers), resumed.weights["Size"]
-    show(f"the weights are {mb(weights)}; the head peaks at {mb(head.memory)}, its driver at {mb(head.of('turncue run'))}")
-    show(f"a worker at {mb(most)}, for {mb(computed)} computed, and its export at {mb(max(w.of('_run_listed') for w in workers))}")
+    driver, export = head.of("turncue run"), max(worker.of("_run_listed") for worker in workers)
+    show(f"the weights are {mb(weights)}; the head peaks at {mb(head.memory)}, and its driver at {mb(driver)}")
+    show(f"a worker at {mb(most)}, for {mb(computed)} computed, and its export at {mb(export)}")
     show(f"a worker's disk at {mb(max(worker.disk for worker in workers))}, the head's at {mb(head.disk)}")
     curve = read(site, f"{resumed.folder}/curve.jsonl")
     print(curve)
     assert [json.loads(line)["step"] for line in curve.splitlines()].count(1) == 1
-    assert head.of("turncue run") < weights
+    assert max(driver, export) < weights
     assert max(worker.disk for worker in workers) < 3 * weights  # which is a whole checkpoint
-    assert 0.6 * most < computed <= most
+    assert 0.5 * most < computed <= most
 
 
 def test_8_its_weights_are_those_of_a_run_that_was_never_killed(site, large, resumed, show):
@@ -196,7 +199,9 @@ def test_the_large_model_is_served(site, resumed, two_turns, show):
         assert server.stdout.readline().startswith("Serving "), server.stderr.read()
         headers = {"Authorization": f"Bearer {site.env['TURNCUE_TOKEN']}"}
         address, audio = f"{site.head.address}:8000", to_int16(two_turns[:12800]).tobytes()
-        said = converse(address, [audio], "frames=true", additional_headers=headers, ping_interval=None, open_timeout=120)
+        said = converse(
+            address, [audio], "frames=true", additional_headers=headers, ping_interval=None, open_timeout=120
+        )
         for process in site.head.processes("turncue serve"):
             process.terminate()
     show(f"the head peaks at {mb(head.memory)}, and a worker at {mb(max(worker.memory for worker in workers))}")

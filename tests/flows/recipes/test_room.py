@@ -55,9 +55,9 @@ def test_the_charts_values_fit_the_papers_recipes(sizes, papers, accelerator, na
     training, needed = sizes.chart_values(accelerator, name), papers[name]
     head, workers = training["head"], training["workers"]
     assert workers["count"] * workers["devices"] == load_recipe(training["recipe"]).compute.workers
-    assert amount(workers["resources"]["memory"]) > needed.worker_memory
+    assert amount(workers["resources"]["memory"]) > 2 * needed.worker_memory
     assert amount(training["disk"]) > needed.worker_disk
-    assert amount(head["resources"]["memory"]) > needed.head_memory
+    assert amount(head["resources"]["memory"]) > 2 * needed.head_memory
     assert amount(head["disk"]) > needed.head_disk
     assert 3600 * training["maxHours"] > 4 * (needed.training_s + needed.export_s)
 
@@ -81,7 +81,7 @@ def test_each_thing_that_is_too_small_is_named(first_shortage):
     assert first_shortage([small, pod, pod]) is None
     assert first_shortage([small, pod, pod], hours=1000).endswith("of disk, and the head has 50.0 GB")
     assert "by train the workdir needs" in first_shortage([HEAD._replace(disk=200 * GB), pod, pod], has_s3=False)
-    assert "each accelerator" in first_shortage([HEAD, pod, pod], "compute.zero_stage=0")
+    assert first_shortage([HEAD, pod, pod], "compute.zero_stage=0").startswith("train needs ")
 
 
 def test_a_cluster_that_may_grow_or_has_other_machines_is_not_refused(first_shortage):
