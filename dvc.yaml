@@ -7,6 +7,7 @@ stages:
     - components/turncue/audio
     - components/turncue/core
     - components/turncue/corpus
+    - components/turncue/training
     - flows/turncue_flows/compute
     - flows/turncue_flows/core
     - flows/turncue_flows/recipes
@@ -29,6 +30,7 @@ stages:
     - components/turncue/core
     - components/turncue/corpus
     - components/turncue/pretrained
+    - components/turncue/training
     - flows/turncue_flows/compute
     - flows/turncue_flows/core
     - flows/turncue_flows/recipes
@@ -47,6 +49,7 @@ stages:
     - components/turncue/bundle
     - components/turncue/core
     - components/turncue/corpus
+    - components/turncue/training
     - flows/turncue_flows/core
     - flows/turncue_flows/recipes
     - flows/turncue_flows/storage
@@ -97,6 +100,7 @@ stages:
     - components/turncue/corpus
     - components/turncue/pretrained
     - components/turncue/streaming
+    - components/turncue/training
     - components/turncue/turnfsm
     - flows/turncue_flows/compute
     - flows/turncue_flows/core
@@ -152,7 +156,10 @@ stages:
     - components/turncue/corpus
     - components/turncue/pretrained
     - components/turncue/streaming
+    - components/turncue/training
     - components/turncue/turnfsm
+    - flows/turncue_flows/compute
+    - flows/turncue_flows/core
     - flows/turncue_flows/recipes
     - flows/turncue_flows/storage
     params:
@@ -174,6 +181,7 @@ stages:
     - components/turncue/evaluation
     - components/turncue/pretrained
     - components/turncue/streaming
+    - components/turncue/training
     - components/turncue/turnfsm
     - flows/turncue_flows/compute
     - flows/turncue_flows/core

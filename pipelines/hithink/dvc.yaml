@@ -7,6 +7,7 @@ stages:
     - ../../components/turncue/audio
     - ../../components/turncue/core
     - ../../components/turncue/corpus
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/compute
     - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
@@ -29,6 +30,7 @@ stages:
     - ../../components/turncue/core
     - ../../components/turncue/corpus
     - ../../components/turncue/pretrained
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/compute
     - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
@@ -83,9 +85,14 @@ stages:
     cmd: turncue dvc stage filter
     deps:
     - results/stages/samples.json
+    - ../../components/turncue/core
     - ../../components/turncue/corpus
     - ../../components/turncue/hithink
+    - ../../components/turncue/training
+    - ../../flows/turncue_flows/compute
+    - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
+    - ../../flows/turncue_flows/storage
     params:
     - samples.max_alike
     outs:
@@ -100,6 +107,7 @@ stages:
     - ../../components/turncue/bundle
     - ../../components/turncue/core
     - ../../components/turncue/corpus
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
     - ../../flows/turncue_flows/storage
@@ -132,10 +140,23 @@ stages:
     - model.name
     outs:
     - results/stages/untuned.json
+  examples:
+    cmd: turncue dvc stage examples
+    deps:
+    - results/stages/version.json
+    - ../../components/turncue/core
+    - ../../components/turncue/hithink
+    - ../../components/turncue/training
+    - ../../flows/turncue_flows/compute
+    - ../../flows/turncue_flows/core
+    - ../../flows/turncue_flows/recipes
+    - ../../flows/turncue_flows/storage
+    outs:
+    - results/stages/examples.json
   train:
     cmd: turncue dvc stage train
     deps:
-    - results/stages/version.json
+    - results/stages/examples.json
     - ../../components/turncue/audio
     - ../../components/turncue/bundle
     - ../../components/turncue/core
@@ -179,6 +200,8 @@ stages:
     - ../../components/turncue/pretrained
     - ../../components/turncue/streaming
     - ../../components/turncue/training
+    - ../../flows/turncue_flows/compute
+    - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
     - ../../flows/turncue_flows/storage
     params:

@@ -5,6 +5,7 @@ seed: 0
 storage: null
 cache_days: 14.0
 data_workers: null
+check_room: true
 compute:
   device: auto
   workers: 1

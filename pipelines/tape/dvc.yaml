@@ -32,6 +32,7 @@ stages:
     - ../../components/turncue/bundle
     - ../../components/turncue/core
     - ../../components/turncue/corpus
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/recipes
     - ../../flows/turncue_flows/storage
     params:
@@ -68,6 +69,7 @@ stages:
     - ../../components/turncue/evaluation
     - ../../components/turncue/pretrained
     - ../../components/turncue/tape
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/compute
     - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
@@ -117,6 +119,8 @@ stages:
     - ../../components/turncue/core
     - ../../components/turncue/pretrained
     - ../../components/turncue/tape
+    - ../../flows/turncue_flows/compute
+    - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
     - ../../flows/turncue_flows/storage
     params:
@@ -135,6 +139,7 @@ stages:
     - ../../components/turncue/evaluation
     - ../../components/turncue/pretrained
     - ../../components/turncue/tape
+    - ../../components/turncue/training
     - ../../flows/turncue_flows/compute
     - ../../flows/turncue_flows/core
     - ../../flows/turncue_flows/recipes
