@@ -15,7 +15,9 @@ def show(record_property):
 
 
 def pytest_terminal_summary(terminalreporter):
-    reports = [report for kind in ("passed", "failed", "error") for report in terminalreporter.stats.get(kind, [])]
+    reports = [
+        report for kind in ("passed", "failed", "xfailed", "error") for report in terminalreporter.stats.get(kind, [])
+    ]
     for report in sorted(reports, key=lambda report: report.head_line):
         shown = "; ".join(text for _, text in getattr(report, "user_properties", []))
         terminalreporter.write_line(
