@@ -69,12 +69,17 @@ def _fill_empty(splits: dict[str, Split], fixed: Container[str]) -> Split | None
     return None
 
 
+def tape_split(source: str, group: str, config: DataConfig) -> Split:
+    """Unless its source is so small that one must move to an empty split."""
+    return _fixed_split({"source": source}, config) or _drawn_split(source, group, config)
+
+
 def assign_tape_splits(tapes: Iterable[Mapping[str, Any]], config: DataConfig) -> dict[str, Split]:
     """By group. A source of three dialogues or more whose splits are drawn gets some in every split."""
     by_source: dict[str, dict[str, Split]] = defaultdict(dict)
     for tape in tapes:
         source, group = tape["source"], tape["group"]
-        by_source[source][group] = _fixed_split(tape, config) or _drawn_split(source, group, config)
+        by_source[source][group] = tape_split(source, group, config)
     splits: dict[str, Split] = {}
     for source, own in by_source.items():
         if config.rule(source).use is None and len(own) >= len(SPLITS):

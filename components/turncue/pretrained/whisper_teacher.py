@@ -75,7 +75,7 @@ class WhisperTeacher:
     def _transcripts(self, clips: Sequence[Samples], languages: Sequence[str | None]) -> list[list[tuple[int, float]]]:
         encoder, settings = self._model.model.encoder, self._settings
         encoded = [encode_thinned(encoder, self._features, clip, self._stride) for clip in clips]
-        decoding = _Decoding(self._model.model.decoder, *zip(*encoded, strict=True))
+        decoding = Decoding(self._model.model.decoder, *zip(*encoded, strict=True))
         prompt = [settings.decoder_start_token_id, settings.lang_to_id["<|en|>"], settings.task_to_id["transcribe"]]
         states = decoding.read([[*prompt, settings.no_timestamps_token_id]] * len(clips))
         limits = {
@@ -101,7 +101,7 @@ class WhisperTeacher:
         return states.float() @ self._model.proj_out.weight[tokens].float().T
 
     def _transcribe(
-        self, decoding: "_Decoding", states: Tensor, limits: dict[int, int]
+        self, decoding: "Decoding", states: Tensor, limits: dict[int, int]
     ) -> dict[int, list[tuple[int, float]]]:
         """Greedily. Of each clip that ends within its limit, every token with the log odds at its place."""
         places = list(range(len(states)))
@@ -135,7 +135,7 @@ class WhisperTeacher:
         return None
 
 
-class _Decoding:
+class Decoding:
     """A batch in Whisper's decoder, whose own `forward` cannot weight the encoder's frames."""
 
     def __init__(self, decoder: Any, frames: Sequence[Tensor], log_weights: Sequence[Tensor]) -> None:

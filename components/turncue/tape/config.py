@@ -15,11 +15,14 @@ PROMPT = (
     "or {yield} when you are interrupted. Write a stretch of tape."
 )
 
+Perception = Literal["pause", "word"]
+
 
 class TapeFormat(Config):
     """What training and the runtime must agree on."""
 
     spelling: Literal["short", "long"] = Field("long", description="[S.LISTEN.N], or [S.LISTEN.NATURAL].")
+    perception: Perception = Field("pause", description="A user chunk is all the words up to a pause, or one word.")
     prompt: str = PROMPT
     window: int = Field(1024, ge=128, description="Tokens, the prompt's included.")
     chat_overlaps: float = Field(0, ge=0, le=1, description="The share of chats' clauses that the user speaks over.")
@@ -38,8 +41,13 @@ class SpeechConfig(Config):
 
 class CallConfig(Config):
     max_word_error_rate: NonNegativeFloat = Field(0.3, description="On either channel of a call that has audio.")
-    punctuator: str | None = Field(None, description="A FullStop model, for the agent's side of calls with audio.")
+    punctuator: str | None = Field(None, description="A FullStop model, for an agent's side with no punctuation.")
+    learn_punctuator: bool = Field(False, description="With no `punctuator`, learns one from the data's own text.")
     trim_slight_overlaps: bool = Field(False, description="Removes overlaps of under 50 ms.")
+
+    @property
+    def learns_punctuator(self) -> bool:
+        return self.learn_punctuator and not self.punctuator
 
 
 class TapeSchedule(Schedule):
@@ -56,6 +64,7 @@ class TapeSchedule(Schedule):
 class TapeEvaluation(Config):
     max_call_tokens: PositiveInt = Field(500_000, description="Of each source's test split.")
     max_chat_tokens: PositiveInt = 100_000
+    max_untuned_call_tokens: PositiveInt = Field(500_000, description="A lower limit for the model before training.")
 
 
 class TapeGate(Config):

@@ -64,7 +64,9 @@ class Vocabulary:
 
     def pieces(self, entries: Sequence[Entry]) -> list[list[int]]:
         """Each entry's tokens."""
-        texts = iter(self.texts([text for kind, text in entries if kind in (Kind.USER, Kind.AGENT)]))
+        # After a space a word is the token that it is in running text, and seldom more than one.
+        before = {Kind.USER: " " if self.form.perception == "word" else "", Kind.AGENT: ""}
+        texts = iter(self.texts([before[kind] + text for kind, text in entries if kind in before]))
         pieces = []
         for kind, text in entries:
             if kind is Kind.TOKEN:

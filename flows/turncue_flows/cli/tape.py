@@ -38,7 +38,8 @@ def show(
     from turncue_flows.recipes.recipe import load_recipe
 
     recipe = load_recipe("tape-small", overrides or [])
-    print(shown_dialogue(find_parts(data, recipe.data, console.notice), call, recipe.calls, recipe.speech))
+    parts = find_parts(data, recipe.data, console.notice)
+    print(shown_dialogue(parts, call, recipe.calls, recipe.speech, recipe.tape.perception))
 
 
 @tape_app.command(

@@ -9,7 +9,7 @@ data:
 calls: {punctuator: oliverguhr/fullstop-punctuation-multilang-large}
 rewrite: {model: Qwen/Qwen3-32B}  # set rewrite.url to a server that holds it
 model: Qwen/Qwen3-4B
-tape: {window: 1024}
+tape: {window: 1024, perception: pause}  # the paper also trains with word
 speech: {recogniser: openai/whisper-large-v3-turbo, beams: 5}
 train:
   tokens: 1345000

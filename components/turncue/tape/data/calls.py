@@ -2,33 +2,40 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, islice, pairwise
 
 from turncue.core.clauses import clauses
 from turncue.core.errors import TurncueError
-from turncue.tape.config import CallConfig, SpeechConfig
+from turncue.tape.config import CallConfig, Perception, SpeechConfig
 from turncue.tape.data.dialogues import Call
+from turncue.tape.data.punctuator import Punctuator
 from turncue.tape.format.entries import SILENCE_S, Tape, fault_of
 from turncue.tape.format.events import Chunk, Segment, segments_of, ticks, without_slight_overlaps
 from turncue.tape.format.serialisation import tape_of
+from turncue.tape.format.words import spoken_through
 
-CHUNK_PAUSE_S = 0.2
+CHUNK_PAUSE_S, _TURN_PAUSE_S = 0.2, 1.0
 _CLOSES_A_CLAUSE = re.compile(r"[,.?!;:\uff0c\u3002\uff01\uff1f](?!\S)")
 _WORDS_PER_MARK = 40  # with fewer marks than this, text is taken to be unpunctuated
 
 
-def call_tape(call: Call, config: CallConfig, speech: SpeechConfig) -> tuple[list[Segment], Tape]:
+def call_tape(
+    call: Call,
+    config: CallConfig,
+    speech: SpeechConfig,
+    perception: Perception = "pause",
+    punctuator: Punctuator | None = None,
+) -> tuple[list[Segment], Tape]:
     user_side, agent_side = call.roles()
-    agent = call.sides[agent_side]
     if call.audio:
         from turncue.tape.data import recorded
 
-        user = recorded.heard_sides(call, config.max_word_error_rate, speech)[user_side]
-        if config.punctuator and not _is_punctuated(agent):
-            agent = recorded.punctuated(agent, config.punctuator)
+        user = recorded.heard_sides(call, config.max_word_error_rate, speech, perception)[user_side]
     else:
-        user = _as_recognised(call.sides[user_side])
-    agent = [clause for chunk in agent for clause in _by_clause(chunk)] if _is_punctuated(agent) else _by_pause(agent)
+        user = _as_recognised(call.sides[user_side]) if perception == "pause" else call.sides[user_side]
+    if perception == "word":
+        user = _by_word(user)
+    agent = _in_clauses(call.sides[agent_side], config, punctuator)
     if config.trim_slight_overlaps:
         user = without_slight_overlaps(user, agent)
     segments = segments_of(list(_with_silences(user, max(chunk.end for chunk in agent))), agent)
@@ -47,6 +54,15 @@ def _as_recognised(chunks: Sequence[Chunk]) -> list[Chunk]:
     return heard
 
 
+def _by_word(chunks: Sequence[Chunk]) -> list[Chunk]:
+    words = sorted(word for chunk in chunks for word in _shared(chunk, str(chunk.text).split()))
+    inner = (
+        word._replace(text=spoken_through(str(word.text))) if after.start - word.end < ticks(CHUNK_PAUSE_S) else word
+        for word, after in pairwise(words)
+    )
+    return [*inner, *words[-1:]]
+
+
 def _with_silences(chunks: Sequence[Chunk], until: int) -> Iterator[Chunk]:
     quiet_from, length = 0, ticks(SILENCE_S)
     for chunk in [*chunks, Chunk(until, until, None)]:
@@ -56,9 +72,41 @@ def _with_silences(chunks: Sequence[Chunk], until: int) -> Iterator[Chunk]:
         quiet_from = chunk.end
 
 
-def _is_punctuated(chunks: Sequence[Chunk]) -> bool:
+def is_punctuated(chunks: Sequence[Chunk]) -> bool:
     text = " ".join(str(chunk.text) for chunk in chunks)
     return _WORDS_PER_MARK * len(_CLOSES_A_CLAUSE.findall(text)) > text.count(" ")
+
+
+def turns_of(chunks: Sequence[Chunk]) -> list[list[str]]:
+    """One side's words, parted wherever it is silent for long enough to have ended a sentence."""
+    turns: list[list[str]] = []
+    for place, chunk in enumerate(chunks):
+        if not place or chunk.start - chunks[place - 1].end >= ticks(_TURN_PAUSE_S):
+            turns.append([])
+        turns[-1] += str(chunk.text).split()
+    return turns
+
+
+def _in_clauses(chunks: Sequence[Chunk], config: CallConfig, punctuator: Punctuator | None) -> list[Chunk]:
+    if is_punctuated(chunks):
+        return [clause for chunk in chunks for clause in _shared(chunk, clauses(str(chunk.text)))]
+    turns = turns_of(chunks)
+    if config.punctuator:
+        from turncue.tape.data import recorded
+
+        marks = recorded.full_stop_marks([word for turn in turns for word in turn], config.punctuator)
+    elif punctuator:
+        marks = punctuator.marks(turns)
+    else:
+        return _by_pause(chunks)
+    # With a line break after each mark, the clause splitter need not look for sentences again.
+    marked = (word + (mark and f"{mark}\n") for word, mark in zip(chain(*turns), marks, strict=True))
+    texts = (" ".join(islice(marked, len(str(chunk.text).split()))) for chunk in chunks)
+    return [
+        clause
+        for chunk, text in zip(chunks, texts, strict=True)
+        for clause in _shared(chunk._replace(text=text), text.splitlines(keepends=True))
+    ]
 
 
 def _by_pause(chunks: Sequence[Chunk]) -> list[Chunk]:
@@ -68,9 +116,10 @@ def _by_pause(chunks: Sequence[Chunk]) -> list[Chunk]:
     return [chunks[0], *marked]
 
 
-def _by_clause(chunk: Chunk) -> list[Chunk]:
-    """An utterance's time, shared among its clauses by their characters."""
-    parts = clauses(str(chunk.text))
+def _shared(chunk: Chunk, parts: Sequence[str]) -> list[Chunk]:
+    """An utterance's time, shared among its parts by their characters."""
+    if list(parts) == [chunk.text]:
+        return [chunk]
     ends = list(accumulate(map(len, parts), initial=0))
     times = [chunk.start + (chunk.end - chunk.start) * end // ends[-1] for end in ends]
     if len(set(times)) < len(times):

@@ -16,10 +16,11 @@ from turncue.core.errors import TurncueError, describe
 from turncue.core.formats import refuse_if_newer
 from turncue.corpus.notices import BadRow
 from turncue.llm.judge import Judge
-from turncue.tape.config import CallConfig, SpeechConfig
+from turncue.tape.config import CallConfig, Perception, SpeechConfig
 from turncue.tape.data.calls import call_tape
 from turncue.tape.data.chats import chat_tapes
 from turncue.tape.data.dialogues import Chat
+from turncue.tape.data.punctuator import Punctuator
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Entry, Kind, Tape
 
@@ -49,14 +50,24 @@ class Made:
     tally: Counter[str] = field(default_factory=Counter)  # calls with audio, by the user's channel
 
 
-def make_tapes(part: Part, config: CallConfig, speech: SpeechConfig, rewriter: Judge | None = None) -> Made:
+def make_tapes(
+    part: Part,
+    config: CallConfig,
+    speech: SpeechConfig,
+    rewriter: Judge | None = None,
+    *,
+    perception: Perception = "pause",
+    punctuator: Punctuator | None = None,
+) -> Made:
+    """A chat's tape is the same in either `perception`, so that it keeps its split. It is cut into words later."""
     made, chats = Made(), []
     for name, reader in part.readers().items():
         try:
             if isinstance(dialogue := part.read(reader), Chat):
                 chats.append(dialogue)
             else:
-                made.tapes.append(StoredTape(name, part.source, "call", call_tape(dialogue, config, speech)[1]))
+                _, entries = call_tape(dialogue, config, speech, perception, punctuator)
+                made.tapes.append(StoredTape(name, part.source, "call", entries))
                 if heard := dialogue.audio.get(dialogue.roles()[0]):
                     made.tally[f"calls have the user on channel {heard[1]}"] += 1
         except (TurncueError, UnicodeDecodeError, ValidationError) as error:

@@ -1,8 +1,6 @@
 """Calls that have audio: training then sees the user as the deployed STT hears them."""
 
-from collections.abc import Sequence
 from functools import cache
-from itertools import islice
 from typing import Any
 
 import torch
@@ -13,25 +11,26 @@ from turncue.core.errors import TurncueError
 from turncue.corpus.notices import errors_about
 from turncue.evaluation.metrics.word_errors import word_error_rate
 from turncue.pretrained.loading import config_of
-from turncue.tape.config import SpeechConfig
+from turncue.tape.config import Perception, SpeechConfig
 from turncue.tape.data.channels import read_channels
 from turncue.tape.data.dialogues import Call, chunks_of
 from turncue.tape.format.events import Chunk
-from turncue.tape.runtime.perception import SpanFinder, Speech
-from turncue.tape.runtime.stt import load_stt
+from turncue.tape.runtime.readers import heard_spans, load_reader
 
 _WORDS_AT_ONCE = 150
 
 
-def heard_sides(call: Call, max_word_error_rate: float, speech: SpeechConfig) -> dict[str, list[Chunk]]:
-    stt, heard = load_stt(speech), {}
+def heard_sides(
+    call: Call, max_word_error_rate: float, speech: SpeechConfig, perception: Perception
+) -> dict[str, list[Chunk]]:
+    heard = {}
     recordings = {path: read_channels(path) for path in dict.fromkeys(path for path, _ in call.audio.values())}
     for side, (path, channel) in call.audio.items():
         with errors_about(path):
             samples = mono(recordings[path], channel)
-        finder = SpanFinder()
-        spans = [found for found in (*finder.push(samples), *finder.close()) if isinstance(found, Speech)]
-        heard[side] = chunks_of((span.start, span.end, stt(span.samples)) for span in spans)
+        # The agent's side is heard only to be checked, which costs less a span at a time.
+        reader = load_reader(speech, perception if side == call.roles()[0] else "pause")
+        heard[side] = chunks_of(heard_spans(samples, reader))
         reference, recognised = (" ".join(str(c.text) for c in chunks) for chunks in (call.sides[side], heard[side]))
         if (rate := word_error_rate([reference], [recognised])) > max_word_error_rate:
             raise TurncueError(
@@ -48,10 +47,9 @@ def _punctuator(name: str) -> tuple[Any, Any]:
 
 
 @torch.inference_mode()
-def punctuated(chunks: Sequence[Chunk], name: str) -> list[Chunk]:
-    """The model names the mark that follows each word, so every word stays in its chunk."""
+def full_stop_marks(words: list[str], name: str) -> list[str]:
+    """The mark that follows each word."""
     tokenizer, model = _punctuator(name)
-    words = [word for chunk in chunks for word in str(chunk.text).split()]
     marks = [""] * len(words)
     for first in range(0, len(words), _WORDS_AT_ONCE):
         part = words[first : first + _WORDS_AT_ONCE]
@@ -59,5 +57,4 @@ def punctuated(chunks: Sequence[Chunk], name: str) -> list[Chunk]:
         for word, label in zip(encoded.word_ids(), model(**encoded).logits[0].argmax(-1).tolist(), strict=True):
             if word is not None:
                 marks[first + word] = mark if (mark := model.config.id2label[label]) in ".,?:" else ""
-    marked = map(str.__add__, words, marks)
-    return [chunk._replace(text=" ".join(islice(marked, len(str(chunk.text).split())))) for chunk in chunks]
+    return marks

@@ -14,6 +14,7 @@ from turncue.corpus.notices import Tell
 from turncue.evaluation.metrics.intervals import estimate, resampling_weights
 from turncue.tape.config import CallConfig, TapeEvaluation
 from turncue.tape.data.dataset import make_tapes
+from turncue.tape.data.punctuator import Punctuator
 from turncue.tape.data.sources import find_parts
 from turncue.tape.format.entries import Token
 from turncue.tape.runtime.policy import TapeModel
@@ -72,11 +73,14 @@ def score(model: Any, vocabulary: Vocabulary, sources: Sequence[Source], config:
 
 
 def score_files(model: TapeModel, paths: Sequence[Path], tell: Tell) -> dict[str, Any]:
-    """Every dialogue in them is taken to be held out."""
+    """Every dialogue in them is taken to be held out. Calls are punctuated as in training, if by a learned model."""
+    manifest, learned = model.manifest, Punctuator.found_in(model.folder)
     with tempfile.TemporaryDirectory(prefix="turncue-") as scratch:
         listed, rng = [], np.random.default_rng(0)
         for index, part in enumerate(find_parts(paths, tell=tell)):
-            made = make_tapes(part, CallConfig(), model.manifest.speech)
+            made = make_tapes(
+                part, CallConfig(), manifest.speech, perception=manifest.tape.perception, punctuator=learned
+            )
             for bad in made.bad:
                 tell(bad)
             listed += write_rows(made.tapes, "test", model.vocabulary, rng, Path(scratch, str(index)))

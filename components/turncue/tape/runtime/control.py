@@ -61,7 +61,8 @@ class Controller:
             if self.is_speaking and entry == SILENCE:
                 return True
             self._on_decision(entry)
-            if self.is_speaking and has_begun:
+            # Word by word, a user who has only paused may go on before the reply can be heard.
+            if self.is_speaking and (has_begun or self._policy.perception == "word"):
                 self._overlap(entry)
             else:
                 self._written.append(_Written(entry))

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from turncue.core.clauses import has_words
 from turncue.core.clock import SAMPLE_RATE, STEP_S, STEP_SAMPLES, Samples
 from turncue.core.errors import TurncueError
 from turncue.tape.config import SpeechConfig
@@ -19,7 +18,7 @@ from turncue.tape.runtime.control import Controller, OnEntry
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
 from turncue.tape.runtime.player import Player
 from turncue.tape.runtime.policy import DialoguePolicy, TapeModel, TapePolicy
-from turncue.tape.runtime.stt import load_stt
+from turncue.tape.runtime.readers import Reader, load_reader
 
 _MAX_WAITING_TASKS = 500
 _LAST_REPLY_S, _LAST_TURN_S = 3, 120
@@ -33,15 +32,16 @@ class Conversation:
     def __init__(
         self,
         policy: DialoguePolicy,
-        stt: Callable[[Samples], str],
+        reader: Reader,
         tts: Callable[[str], Samples],
         config: SpeechConfig,
         on_message: Callable[[Message], None],
         on_settled: OnEntry = lambda _: None,
     ) -> None:
-        self._stt, self._on_message = stt, on_message
-        self._finder, self._player = SpanFinder(), Player(tts)
-        self.controller = Controller(policy, self._player, config, self._decided, on_settled)
+        self._reader, self._on_message = reader, on_message
+        self._finder, self.player = SpanFinder(reader.reads_unfinished), Player(tts)
+        self._newest: Speech | Silence | None = None
+        self.controller = Controller(policy, self.player, config, self._decided, on_settled)
         self._threads = {name: ThreadPoolExecutor(1, name) for name in ("stt", "policy", "tts")}
         self._tasks: list[Future[None]] = []
         self._lock, self._closed = threading.Lock(), False
@@ -57,7 +57,8 @@ class Conversation:
             # The same style for every clause. Piper would read what is in double brackets as phonemes.
             return say(text.replace("[", "(").replace("]", ")"), Random(style))
 
-        return cls(TapePolicy(model, config, seed), load_stt(config), tts, config, *callbacks)
+        policy = TapePolicy(model, config, seed)
+        return cls(policy, load_reader(config, policy.perception), tts, config, *callbacks)
 
     @property
     def time(self) -> float:
@@ -96,12 +97,13 @@ class Conversation:
 
     def _push(self, step: Samples) -> Samples:
         for found in self._finder.push(step):
+            self._newest = found
             self._start("stt", partial(self._transcribe, found))
-        clauses, played = self._player.clauses_played, self._player.samples_played
-        sound = self._player.play(len(step))
-        if self._player.samples_played > played and self._awaited_since:
+        clauses, played = self.player.clauses_played, self.player.samples_played
+        sound = self.player.play(len(step))
+        if self.player.samples_played > played and self._awaited_since:
             self._say("first_audio", wait_s=round(self.time - self._awaited_since.pop(), 3))
-        if self._player.clauses_played > clauses:
+        if self.player.clauses_played > clauses:
             self._start("policy", self._run_policy)
         self._samples += len(step)
         if len(self._unfinished()) > _MAX_WAITING_TASKS:
@@ -111,9 +113,10 @@ class Conversation:
     def _transcribe(self, found: Speech | Silence) -> None:
         if isinstance(found, Silence):
             self.controller.heard.append(SILENCE)
-        elif has_words(text := self._stt(found.samples)):
+        # An unfinished span that had to wait is out of date.
+        elif (found.is_over or found is self._newest) and (chunks := self._reader(found)):
             self._spoke_until[:] = [found.end]
-            self.controller.heard.append(user(text))
+            self.controller.heard.extend(map(user, chunks))
         self._start("policy", self._run_policy)
 
     def _run_policy(self) -> None:
@@ -122,7 +125,7 @@ class Conversation:
 
     def _decided(self, entry: Entry) -> None:
         if entry.kind is Kind.AGENT:
-            self._start("tts", self._player.synthesise)
+            self._start("tts", self.player.synthesise)
         if entry.kind is not Kind.TOKEN:
             if entry != SILENCE:
                 self._say(entry.kind.name.lower(), text=entry.text)

@@ -14,6 +14,8 @@ from turncue.tape.format.entries import SILENCE_S
 _OPENS, _CLOSES = 0.5, 0.35
 _PAUSE_STEPS = 3  # the detector has no hangover, and this is nearest the 0.2 s that parts chunks in transcripts
 _LEAD_STEPS, _FEWEST_STEPS, _MOST_STEPS = 2, 2, 250
+_FIRST_READING_STEPS, _READING_STEPS = 4, 3
+_LEAST_GROWTH = 1 / 8  # between readings, which cost more as a span grows
 _SILENCE_STEPS = round(SILENCE_S / STEP_S)
 
 
@@ -21,6 +23,7 @@ class Speech(NamedTuple):
     start: float
     end: float
     samples: Samples
+    is_over: bool = True
 
 
 class Silence(NamedTuple):
@@ -28,7 +31,10 @@ class Silence(NamedTuple):
 
 
 class SpanFinder:
-    def __init__(self) -> None:
+    """With `unfinished` it also gives each span as it grows, and as soon as a pause begins."""
+
+    def __init__(self, unfinished: bool = False) -> None:
+        self._gives_unfinished, self._next_reading = unfinished, 0
         self._stream = bundled_detector().stream(frames=True)
         self._undecided = np.zeros(0, np.float32)
         self._steps: deque[Samples] = deque()
@@ -55,15 +61,22 @@ class SpanFinder:
         self._time, is_speech = frame.time, frame.beliefs.p_speech >= (_CLOSES if self.hears_speech else _OPENS)
         self._quiet = 0 if is_speech else self._quiet + 1
         if is_speech and not self.hears_speech:
-            self._start = frame.time - STEP_S
+            self._start, self._next_reading = frame.time - STEP_S, len(self._steps) - 1 + _FIRST_READING_STEPS
         if self._quiet >= _PAUSE_STEPS or len(self._steps) >= _MOST_STEPS:
             yield from self._finish()
+        elif self._gives_unfinished and (self._quiet == 1 or (is_speech and len(self._steps) >= self._next_reading)):
+            self._next_reading = len(self._steps) + max(_READING_STEPS, int(_LEAST_GROWTH * len(self._steps)))
+            yield from self._span(is_over=False)
         while not self.hears_speech and len(self._steps) > _LEAD_STEPS:
             self._steps.popleft()
         if self._quiet and self._quiet % _SILENCE_STEPS == 0:
             yield Silence(frame.time)
 
     def _finish(self) -> Iterator[Speech]:
-        start, end, self._start = self._start, self._time - self._quiet * STEP_S, None
+        yield from self._span(is_over=True)
+        self._start = None
+
+    def _span(self, is_over: bool) -> Iterator[Speech]:
+        start, end = self._start, round(self._time - self._quiet * STEP_S, 3)
         if start is not None and round((end - start) / STEP_S) >= _FEWEST_STEPS:
-            yield Speech(max(0.0, start), end, np.concatenate(self._steps))
+            yield Speech(max(0.0, start), end, np.concatenate(self._steps), is_over)

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, TopPLogitsWarper
 from turncue.bundle import Ref, read_as, resolve
 from turncue.core.device import DeviceName, choose_here
 from turncue.pretrained.prefix_cache import PrefixCache
-from turncue.tape.config import SpeechConfig
+from turncue.tape.config import Perception, SpeechConfig
 from turncue.tape.format.entries import ENDS_A_CLAUSE, Entry, Token
 from turncue.tape.manifest import TapeManifest
 from turncue.tape.vocabulary import Vocabulary
@@ -26,6 +26,7 @@ class Clause(NamedTuple):
 
 class DialoguePolicy(Protocol):
     room: int  # the most tape that it reads, in the units of `length`
+    perception: Perception
 
     def length(self, tape: Sequence[Entry]) -> int: ...
     def decide(self, tape: Sequence[Entry], allowed: Sequence[Token]) -> Token: ...
@@ -36,7 +37,8 @@ class TapeModel:
     """One copy of the weights, for any number of conversations."""
 
     def __init__(self, ref: Ref, device: DeviceName | None = None) -> None:
-        self.manifest, chosen = read_as(TapeManifest, folder := resolve(ref)), choose_here(device or "auto")
+        self.folder = folder = resolve(ref)
+        self.manifest, chosen = read_as(TapeManifest, folder), choose_here(device or "auto")
         self.vocabulary, self.lock = Vocabulary(str(folder), self.manifest.tape), threading.Lock()
         self.network = AutoModelForCausalLM.from_pretrained(folder, dtype=chosen.dtype("auto")).to(chosen.open())
 
@@ -48,7 +50,7 @@ class TapePolicy:
         self._vocabulary, self._lock, self._config = model.vocabulary, model.lock, config
         self.cache, self._random = PrefixCache(model.network), torch.Generator().manual_seed(seed)
         self._clause_tokens = min(_MAX_CLAUSE_TOKENS, model.vocabulary.room // 4)
-        self.room = model.vocabulary.room - self._clause_tokens
+        self.room, self.perception = model.vocabulary.room - self._clause_tokens, model.manifest.tape.perception
         tokenizer = model.vocabulary.tokenizer
         self._not_text = torch.arange(model.network.get_output_embeddings().out_features) >= len(tokenizer)
         self._not_text[[*tokenizer.get_added_vocab().values(), model.vocabulary.end]] = True

@@ -9,9 +9,12 @@ from numpy.random import Generator
 from pydantic import TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from turncue.tape.config import TapeFormat
 from turncue.tape.data.chat_overlaps import with_overlaps
 from turncue.tape.data.dataset import Origin, StoredTape
+from turncue.tape.data.spoken_chats import as_spoken
 from turncue.tape.format.entries import SILENCE, Kind, Tape, Token, joined, token
+from turncue.tape.format.words import by_word
 from turncue.tape.vocabulary import Target, Vocabulary
 
 _MAX_OPENING_SILENCES = 8
@@ -43,6 +46,18 @@ def with_random_silences(tape: StoredTape, rng: Generator) -> Tape:
     return entries
 
 
+def _as_read(tape: StoredTape, form: TapeFormat, rng: Generator | None) -> Tape:
+    """Only with `rng`, for training, is anything added to it."""
+    is_chat = tape.origin == "chat"
+    if is_chat and form.perception == "word":
+        spoken = as_spoken(tape.entries, form.chat_overlaps, rng) if rng and form.chat_overlaps else None
+        tape = tape._replace(entries=spoken or by_word(tape.entries))
+    if not rng:
+        return tape.entries
+    entries = with_random_silences(tape, rng)
+    return with_overlaps(entries, form.chat_overlaps, rng) if is_chat and form.perception == "pause" else entries
+
+
 def windows(encoded: np.ndarray, vocabulary: Vocabulary) -> Iterator[np.ndarray]:
     room = vocabulary.room
     prompt, end = ([(one, Target.NONE) for one in part] for part in (vocabulary.prompt, [vocabulary.end]))
@@ -68,9 +83,7 @@ def write_rows(
 ) -> list[Rows]:
     by_source = defaultdict(list)
     for tape in tapes:
-        entries = with_random_silences(tape, rng) if split == "train" else tape.entries
-        if split == "train" and tape.origin == "chat":
-            entries = with_overlaps(entries, vocabulary.form.chat_overlaps, rng)
+        entries = _as_read(tape, vocabulary.form, rng if split == "train" else None)
         by_source[tape.source, tape.origin].append(vocabulary.encode(entries))
     written = []
     for number, ((source, origin), encoded) in enumerate(by_source.items()):

@@ -108,7 +108,7 @@ FLOWS = {
     ),
     "tape": Flow(
         _check_tape,
-        [tape.TAPES, tape.VERSION, tape.WINDOWS, tape.UNTUNED, tape.TRAIN, tape.EXPORT, tape.EVALUATE],
+        [tape.PUNCTUATOR, tape.TAPES, tape.VERSION, tape.WINDOWS, tape.UNTUNED, tape.TRAIN, tape.EXPORT, tape.EVALUATE],
         _tape_gate,
     ),
 }

@@ -1,5 +1,6 @@
 """The stages of a tape recipe."""
 
+import shutil
 from collections import Counter
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,25 +10,65 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from turncue.bundle import digest
 from turncue.core.device import Device
 from turncue.core.errors import TurncueError
 from turncue.corpus.forgotten import keys_of
-from turncue.corpus.splits import assign_tape_splits
+from turncue.corpus.rules import DataConfig
+from turncue.corpus.splits import assign_tape_splits, tape_split
 from turncue.llm.judge import open_judge
-from turncue.tape.data.dataset import make_tapes, read_tapes, write_tapes
+from turncue.tape.config import TapeEvaluation
+from turncue.tape.data import punctuator
+from turncue.tape.data.dataset import StoredTape, make_tapes, read_tapes, write_tapes
+from turncue.tape.data.punctuated_text import punctuated_turns
+from turncue.tape.data.punctuator import Punctuator
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Token
 from turncue.tape.manifest import TapeManifest
 from turncue_flows.compute.shards import Task
+from turncue_flows.recipes.pipeline.run import Run
 from turncue_flows.recipes.pipeline.stage import DATASET, Context, Stage
 from turncue_flows.recipes.pipeline.stages import corpus, hithink, release, training
 from turncue_flows.recipes.recipe import TapeRecipe
 from turncue_flows.storage.records import TRAINED, Summary
 
 
-def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, forgotten: frozenset[str], path: Path) -> Summary:
+def _turns_of(part: Part, most_words: int, data: DataConfig, forgotten: frozenset[str]) -> list[str]:
+    def is_for_training(tape: StoredTape) -> bool:
+        return tape_split(tape.source, tape.group, data) == "train" and not forgotten & keys_of({"id": tape.id})
+
+    return punctuated_turns(part, most_words, is_for_training)
+
+
+def _punctuator(context: Context[TapeRecipe]) -> Summary:
+    run = context.run
+    most_words = max(1, punctuator.MOST_WORDS // len(run.parts))
+    tasks = [
+        Task(partial(_turns_of, part, most_words, run.recipe.data, run.forgotten), part.files) for part in run.parts
+    ]
+    turns = [turn for found in run.map_shards(context, tasks) for turn in found]
+    run.mirror.remove(context.folder / "receipts")  # they hold what callers said
+    if learned := Punctuator.learned(turns):
+        learned.save(context.folder)
+    return {"words": sum(len(turn.split()) for turn in turns), "learned": bool(learned)}
+
+
+def _describe_punctuator(done: Summary) -> str:
+    if done["learned"]:
+        return f"learned from {done['words']:,} punctuated words"
+    return f"none: it takes {punctuator.FEWEST_WORDS:,} punctuated words, and the data has {done['words']:,}"
+
+
+def _learned_punctuator(context: Context[TapeRecipe]) -> list[Path]:
+    return context.files("punctuator", punctuator.FILE) if "punctuator" in context.inputs else []
+
+
+def _tapes_of(
+    part: Part, recipe: TapeRecipe, judge_cache: Path, forgotten: frozenset[str], learned: list[Path], path: Path
+) -> Summary:
     rewriter = open_judge(recipe.rewrite, judge_cache) if recipe.rewrite else None
-    made = make_tapes(part, recipe.calls, recipe.speech, rewriter)
+    marker = Punctuator.found_in(learned[0].parent) if learned else None
+    made = make_tapes(part, recipe.calls, recipe.speech, rewriter, perception=recipe.tape.perception, punctuator=marker)
     made.tapes = [tape for tape in made.tapes if not forgotten & keys_of({"id": tape.id})]
     if made.tapes:
         write_tapes(made.tapes, path)
@@ -36,11 +77,11 @@ def _tapes_of(part: Part, recipe: TapeRecipe, judge_cache: Path, forgotten: froz
 
 
 def _tapes(context: Context[TapeRecipe]) -> Summary:
-    run, tasks = context.run, []
+    run, tasks, learned = context.run, [], _learned_punctuator(context)
     for index, part in enumerate(run.parts):
         path = context.folder / f"{index:05d}.parquet"
-        work = partial(_tapes_of, part, run.recipe, run.workdir.judge_cache, run.forgotten, path)
-        tasks.append(Task(work, part.files, path))
+        work = partial(_tapes_of, part, run.recipe, run.workdir.judge_cache, run.forgotten, learned, path)
+        tasks.append(Task(work, [*part.files, *learned], path))
     # One task at a time keeps to the endpoint's concurrency.
     parts = run.map_shards(context, tasks, workers=1 if run.recipe.rewrite and run.recipe.rewrite.url else None)
     filtered = sum((Counter(part["filtered"]) for part in parts), Counter[str]())
@@ -103,24 +144,31 @@ def _export(context: Context[TapeRecipe]) -> Summary:
     model, vocabulary = untuned(recipe.model, recipe.tape)
     load_trained(model, context.inputs["train"].folder / TRAINED, "model.")
     files = save_pretrained(folder, model, vocabulary.tokenizer)
+    for learned in _learned_punctuator(context):
+        files[learned.name] = digest(shutil.copyfile(learned, folder / learned.name))
     TapeManifest(files=files, tape=recipe.tape, speech=recipe.speech).write(folder)
     return release.exported_sizes(model, folder)
 
 
-def _scores_of(name: str, recipe: TapeRecipe, folder: Path, listed: list[Any], device: Device) -> Summary:
+def _scores_of(
+    name: str, recipe: TapeRecipe, limits: TapeEvaluation, folder: Path, listed: list[Any], device: Device
+) -> Summary:
     from turncue.tape.evaluation.scoring import score
     from turncue.tape.training.windows import sources_in
     from turncue.tape.vocabulary import untuned
 
     model, vocabulary = untuned(name, recipe.tape)
     model.to(device.open(), device.dtype(recipe.compute.precision))
-    return score(model, vocabulary, sources_in(folder, listed, "test"), recipe.evaluate)
+    return score(model, vocabulary, sources_in(folder, listed, "test"), limits)
 
 
 def _scored(context: Context[TapeRecipe], bundle: Path | None = None) -> Summary:
     run, windows, device = context.run, context.inputs["windows"], context.run.device()
-    name = str(bundle or run.recipe.model)
-    work = partial(_scores_of, name, run.recipe, windows.folder, windows.summary["rows"], device)
+    name, limits = str(bundle or run.recipe.model), run.recipe.evaluate
+    if not bundle:
+        fewer = min(limits.max_call_tokens, limits.max_untuned_call_tokens)
+        limits = limits.model_copy(update={"max_call_tokens": fewer})
+    work = partial(_scores_of, name, run.recipe, limits, windows.folder, windows.summary["rows"], device)
     return run.map_shards(context, [Task(work, [windows.folder, *filter(None, [bundle])])], device.resource)[0]
 
 
@@ -128,16 +176,31 @@ def _headline(scores: Summary) -> dict[str, float]:
     return {name: found["value"] for name, found in scores.items() if name != "sources"}
 
 
-TAPES = Stage[TapeRecipe](
-    "tapes",
-    needs=(),
-    settings=lambda run: [
+def _dialogues(run: Run[TapeRecipe]) -> list[Any]:
+    return [
         corpus.input_files(file for part in run.parts for file in part.files),
         [(part.source, part.user_channel) for part in run.parts],
+        sorted(run.forgotten),
+    ]
+
+
+PUNCTUATOR = Stage[TapeRecipe](
+    "punctuator",
+    needs=(),
+    settings=lambda run: [_dialogues(run), run.recipe.data.model_dump(include={"sources", "dev_share", "test_share"})],
+    work=_punctuator,
+    describe=_describe_punctuator,
+    applies=lambda run: run.recipe.calls.learns_punctuator,
+)
+TAPES = Stage[TapeRecipe](
+    "tapes",
+    needs=("punctuator",),
+    settings=lambda run: [
+        _dialogues(run),
+        run.recipe.tape.perception,
         run.recipe.model_dump(include={"calls": True, "speech": {"recogniser", "language", "beams"}}),
         run.recipe.rewrite and run.recipe.rewrite.identity,
         run.recipe.data.max_bad_share,
-        sorted(run.forgotten),
     ],
     work=_tapes,
     describe=lambda done: corpus.describe_counts(done["labels"]) + done["note"] + corpus.bad_row_lines(done),
@@ -165,7 +228,13 @@ TRAIN = Stage[TapeRecipe](
     describe=training.describe_training,
 )
 # Like HiThink's, the model is tuned from a pretrained one, so it is exported and scored in the same way.
-EXPORT = replace(hithink.EXPORT, settings=lambda run: run.recipe.speech, work=_export)
+EXPORT = replace(
+    hithink.EXPORT,
+    needs=("punctuator", "train"),
+    reads=[*training.WEIGHTS, f"punctuator/{punctuator.FILE}"],
+    settings=lambda run: run.recipe.speech,
+    work=_export,
+)
 EVALUATE = replace(
     hithink.EVALUATE,
     needs=("version", "windows", "untuned", "export"),
