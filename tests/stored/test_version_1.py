@@ -83,7 +83,8 @@ def test_a_bundle_runs_in_torch_too(stored, two_turns):
 
 def test_bundles_of_the_other_kinds_load(stored, two_turns):
     assert "transcript" in of_type(hear(Detector.load(stored / "hithink-bundle"), [two_turns[:12000]]), "turn_start")[0]
-    assert TapeModel(stored / "tape-bundle").manifest.kind == "tape"
+    manifest = TapeModel(stored / "tape-bundle").manifest
+    assert (manifest.kind, manifest.tape.perception) == ("tape", "pause")
 
 
 def test_a_dataset_is_restored_whole_and_is_data_for_another_run(stored, read, tmp_path):

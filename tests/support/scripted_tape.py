@@ -19,8 +19,8 @@ class Scripted:
 
     room = 1000
 
-    def __init__(self):
-        self.clauses, self.contexts = cycle(REPLY), []
+    def __init__(self, perception="pause"):
+        self.perception, self.clauses, self.contexts = perception, cycle(REPLY), []
 
     def length(self, tape):
         return len(tape)
@@ -31,7 +31,7 @@ class Scripted:
         if allowed == LEGAL_IN_LISTEN:
             return Token.START_SPEAKING if last.endswith("?") else Token.CONTINUE_LISTENING
         if allowed == LEGAL_IN_SPEAK:
-            return {"stop": YIELD, "enough": FINISH}.get(last, CARRY_ON)
+            return {"stop": YIELD, "enough": FINISH}.get(last.lower(), CARRY_ON)
         return FINISH if last.endswith(".") else CARRY_ON
 
     def clause(self, tape):

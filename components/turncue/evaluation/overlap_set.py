@@ -35,7 +35,7 @@ def sampled(rows: Iterable[Row]) -> list[Row]:
     return [row for own in kept.values() for row in own]
 
 
-def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
+def assemble(rows: Sequence[Row], count: int, seed: int = 0, after_a_turn: float = 0.5) -> Iterator[Case]:
     """`count` cases of each kind that the rows can make. No row is used twice for a kind until all have been."""
     rng, talk = np.random.default_rng(seed), talk_pools(rows)
     noises, rooms = ([row for row in rows if row.label is label] for label in (Label.NOISE, Label.IMPULSE_RESPONSE))
@@ -55,7 +55,7 @@ def assemble(rows: Sequence[Row], count: int, seed: int = 0) -> Iterator[Case]:
     chosen += [(kind, row, "") for kind, pool in pools.items() for row in drawn(pool, count)]
     for number, (kind, row, detail) in enumerate(chosen):
         length_s = _LONGEST_S if kind in ("request", "backchannel") else rng.choice(lengths)
-        context = requests[rng.integers(len(requests))] if requests and rng.random() < 0.5 else None
+        context = requests[rng.integers(len(requests))] if requests and rng.random() < after_a_turn else None
         samples, playback_s, span = _staged(kind, _excerpt(row, length_s), context, around, rng)
         slices = (_origin(row), detail) if detail else (_origin(row),)
         yield Case(f"{number:05d}", kind, samples, span, playback_from=playback_s, slices=slices, text=row.text)

@@ -107,7 +107,7 @@ def tape_text(found: dict[str, Any]) -> str:
         f"{name}: "
         + ", ".join(f"{key} {round(value, 3) if isinstance(value, float) else value}" for key, value in figures.items())
         for name, figures in found.items()
-        if name != "sources"
+        if name not in ("sources", "cases")
     ]
     for name, source in found.get("sources", {}).items():
         rows = [

@@ -1,8 +1,9 @@
 """Commands for the dialogue tape."""
 
 import json
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,6 +13,9 @@ from turncue_flows.cli import tables
 from turncue_flows.cli.options import JsonOption, SetOption, WorkdirOption
 from turncue_flows.core import console
 from turncue_flows.storage.workdir import Workdir
+
+if TYPE_CHECKING:
+    from turncue.tape.runtime.policy import TapeModel
 
 app = typer.Typer()
 tape_app = typer.Typer(no_args_is_help=True, rich_markup_mode=None)
@@ -54,6 +58,14 @@ def evaluate(
     spoken: Annotated[
         list[Path] | None, _file_option("A spoken question, to time the first audio. Repeatable.")
     ] = None,
+    duplex: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FOLDER", help="Full-Duplex-Bench cases, as from turncue assemble. Repeatable."),
+    ] = None,
+    instant: Annotated[
+        bool, typer.Option("--instant", help="With --duplex, stop the clock while models work.")
+    ] = False,
+    user_channel: Annotated[int | None, typer.Option(min=0, help="In two-channel --duplex cases.")] = None,
     overrides: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="The judge's settings.")
     ] = None,
@@ -61,17 +73,20 @@ def evaluate(
     as_json: JsonOption = False,
 ) -> None:
     """Score a tape model on your files."""
-    require_extra("synth" if spoken else "train", "turncue tape eval")
-    if not (data or interrupts or interrupted or questions or spoken):
-        raise TurncueError("give calls and chats, or one of --interrupts, --interrupted, --questions and --spoken")
+    require_extra("synth" if spoken or duplex else "train", "turncue tape eval")
+    if not (data or interrupts or interrupted or questions or spoken or duplex):
+        raise TurncueError("give calls and chats, or --interrupts, --interrupted, --questions, --spoken or --duplex")
+    from turncue.evaluation.scenarios import case_folders
     from turncue.llm.config import JudgeConfig
     from turncue.llm.judge import Judge
     from turncue.tape.evaluation import protocols, scoring
     from turncue.tape.runtime import talking
     from turncue.tape.runtime.policy import TapeModel, TapePolicy
-    from turncue.tape.runtime.stt import load_stt
+    from turncue.tape.runtime.readers import load_reader
     from turncue_flows.core.overrides import validated, with_overrides
 
+    if empty := [folder for folder in duplex or [] if not case_folders([folder])]:
+        raise TurncueError(f"{empty[0]}: holds no cases, which are laid out as SUBSET/ID/input.wav")
     judge = Judge(validated(JudgeConfig, with_overrides({}, overrides or [])), Workdir.choose(workdir).judge_cache)
     loaded = TapeModel(model)
     speech = loaded.manifest.speech
@@ -83,10 +98,35 @@ def evaluate(
     if interrupted:
         found["user_interrupts_machine"] = protocols.user_interrupts_machine(greedy, judge, interrupted)
     if questions:
-        found["multiple_choice"] = protocols.multiple_choice(greedy, lambda span: load_stt(speech)(span), questions)
+        reader = partial(load_reader, speech, greedy.perception)
+        found["multiple_choice"] = protocols.multiple_choice(greedy, reader, questions)
     if spoken:
         found["first_audio"] = talking.first_audio(loaded, spoken)
+    if duplex:
+        found |= _speaking_report(loaded, case_folders(duplex), instant, user_channel)
     print(json.dumps(found) if as_json else tables.tape_text(found))
+
+
+def _speaking_report(
+    model: "TapeModel", folders: list[Path], instant: bool, user_channel: int | None
+) -> dict[str, Any]:
+    from turncue.evaluation.scenarios import Case, read_cases
+    from turncue.tape.evaluation.speaking import play_case, speaking_report
+    from turncue.tape.runtime.conversation import Conversation
+
+    outcomes = []
+    with console.progress("eval") as advance:
+        for done, folder in enumerate(folders):
+            advance(done, len(folders), "cases")
+            converse = partial(Conversation.of, model, model.manifest.speech, seed=done)
+            for case in read_cases(folder, user_channel):
+                if isinstance(case, Case):
+                    outcomes.append(play_case(case, converse, instant))
+                else:
+                    console.notice(case)
+    if not outcomes:
+        raise TurncueError("the data has no cases to score")
+    return speaking_report(outcomes)
 
 
 @app.command(

@@ -115,6 +115,7 @@ def assemble(
     data: Annotated[list[Path], typer.Argument(metavar="DATA", help="Turns, backchannels, noises and rooms.")],
     split: SplitOption = None,
     cases: Annotated[int, typer.Option(min=1, max=100_000, help="Of each kind.")] = 200,
+    after_a_turn: Annotated[float, typer.Option(min=0, max=1, help="The share of overlaps that follow one.")] = 0.5,
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write requests, backchannels, noise, echo and side talk over the agent, in folders that `turncue eval` reads."""
@@ -129,7 +130,7 @@ def assemble(
     with console.progress("assemble", "batches") as advance:
         rows = overlap_set.sampled(labelled_rows(data, DataConfig(), split, console.notice, advance))
     kinds = Counter[str]()
-    for case in overlap_set.assemble(rows, cases, seed):
+    for case in overlap_set.assemble(rows, cases, seed, after_a_turn):
         write_case(case, folder)
         kinds[case.kind] += 1
     if not kinds:

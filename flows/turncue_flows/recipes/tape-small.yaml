@@ -9,14 +9,14 @@ tape:
   prompt: Write a voice assistant's tape.
 speech: {beams: 1, temperature: 0.5}
 train:
-  tokens: 140000
+  tokens: 75000
   call_share: 0.4
   alpha: 0.7
   cancel_leaning: true
   tau: 0.25  # at 1, a model this small ends far too many clauses
   batch_size: 2
-  learning_rate: 4.0e-4
+  learning_rate: 5.0e-4
   warmup_share: 0.05
-  checkpoint_steps: 70
+  checkpoint_steps: 50
   dev_examples: 8
 evaluate: {max_call_tokens: 30000, max_chat_tokens: 5000, max_untuned_call_tokens: 2000}

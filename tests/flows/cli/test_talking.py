@@ -39,7 +39,7 @@ def test_a_spoken_question_gets_a_spoken_answer(trained, said):
     from turncue.tape.runtime.stt import load_stt
 
     messages, answer = talk(trained, ["--workdir", trained], said["finished-0-af_nova"])
-    assert "change my booking" in of_type(messages, "user")[0]["text"]
+    assert "change my booking" in " ".join(message["text"] for message in of_type(messages, "user"))
     meant = " ".join(message["text"] for message in of_type(messages, "agent"))
     assert word_error_rate([meant], [load_stt(SpeechConfig())(answer)]) < 0.3
 

@@ -105,7 +105,7 @@ def test_talk_writes_both_sides_and_the_tape(tape, folder, two_turns, tmp_path):
     messages = json_lines(turncue("talk", "in.flac", "--workdir", folder, "--instant", "--json", cwd=tmp_path))
     sides, rate = soundfile.read(tmp_path / "in-talk.wav", dtype="float32")
     assert rate == 16000 and np.abs(sides[: len(two_turns), 0] - two_turns).max() < 1e-3
-    assert len(of_type(messages, "user")) == 2 and of_type(messages, "first_audio") and sides[:, 1].any()
+    assert len(of_type(messages, "user")) > 8 and of_type(messages, "first_audio") and sides[:, 1].any()
     assert f"<user>{of_type(messages, 'user')[0]['text']}" in (tmp_path / "in-talk.tape.txt").read_text()
     assert "is the recording itself" in turncue("talk", "in.flac", "--out", "in.flac", cwd=tmp_path).stderr
 

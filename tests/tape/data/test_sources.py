@@ -14,6 +14,7 @@ from turncue import TurncueError
 from turncue.corpus.rules import DataConfig
 from turncue.corpus.schema import Label
 from turncue.corpus.splits import assign_tape_splits
+from turncue.evaluation.metrics.word_errors import word_error_rate
 from turncue.tape.config import CallConfig, SpeechConfig
 from turncue.tape.data.dataset import make_tapes, read_tapes, write_tapes
 from turncue.tape.data.sources import find_parts, sample_dialogues
@@ -163,6 +164,11 @@ def test_with_audio_the_user_is_what_the_recogniser_hears_unless_it_hears_someth
     heard, spoken = (" ".join(e.text for e in tape.entries if e.kind is kind) for kind in (Kind.USER, Kind.AGENT))
     assert spoken == rows[1].text.upper()
     assert len(heard) > 10 and not heard.isupper()
+    (in_words,) = make_tapes(
+        find_parts([tmp_path])[0], CallConfig(max_word_error_rate=0.5), SPEECH, perception="word"
+    ).tapes
+    words = [entry.text for entry in in_words.entries if entry.kind is Kind.USER]
+    assert " " not in "".join(words) and word_error_rate([heard], [" ".join(words)]) < 0.35
     soundfile.write(tmp_path / "sw007.wav", channels[:, ::-1], 16000)
     assert made(tmp_path, max_word_error_rate=0.5)[0].tapes == [tape]
     (part,) = find_parts([tmp_path], DataConfig(user_channel=0))
@@ -173,7 +179,7 @@ def test_show(tmp_path):
     as_switchboard(tmp_path)
     done = turncue("tape", "show", tmp_path, "--call", "SW1")
     assert "BC user 2.00-2.30           user: yeah" in done.stdout
-    assert done.stdout.endswith(TAPE + "\n")
+    assert done.stdout.endswith(TAPE.replace("where is it", "where [C.LISTEN] <user>is [C.LISTEN] <user>it") + "\n")
     assert turncue("tape", "show", tmp_path, "--call", "x").stderr == "turncue: x: the data has no such call or chat\n"
 
 

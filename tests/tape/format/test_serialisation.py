@@ -48,9 +48,9 @@ def written(tape):
     return " ".join(map(shown, tape))
 
 
-def from_transcript(user_side, agent_side, **settings):
+def from_transcript(user_side, agent_side, perception="pause", **settings):
     call = call_of("call", {"user": user_side, "agent": agent_side})
-    return call_tape(call, CallConfig(**settings), SpeechConfig())
+    return call_tape(call, CallConfig(**settings), SpeechConfig(), perception)
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
@@ -72,6 +72,14 @@ def test_the_transcript_stands_in_for_stt():
         "<user>i need [C.LISTEN] <user>help [C.LISTEN] <user><SIL> [C.LISTEN] <user><SIL> [C.LISTEN] <user>now "
         "[C.LISTEN] <user><SIL> [S.SPEAK] sure thing [C.SPEAK] what with"
     )
+
+
+def test_word_by_word_the_decision_comes_at_the_first_word_of_an_interruption():
+    sides = [(0, 1, "Hello?"), (2, 4, "Wait. Which bridge?")], timed("Go 1.2 1.6|north, 1.6 1.9|then 1.9 2.3")
+    assert written(from_transcript(*sides, "word")[1]).endswith(
+        "north, [C.SPEAK] then <user>Wait, [S.LISTEN.I] <user>Which [C.LISTEN] <user>bridge?"
+    )
+    assert written(from_transcript(*sides)[1]).endswith("then <user>Wait. Which bridge? [S.LISTEN.I]")
 
 
 def test_an_utterance_is_shared_among_its_clauses():
@@ -97,20 +105,23 @@ SIDES = st.lists(st.tuples(TIMES, TIMES, WORDS), min_size=1, max_size=25)
 
 
 @settings(max_examples=400)
-@given(SIDES, SIDES, st.booleans())
-def test_any_timeline_gives_a_valid_tape_that_loses_no_words(first, second, trims):
+@given(SIDES, SIDES, st.booleans(), st.sampled_from(["pause", "word"]))
+def test_any_timeline_gives_a_valid_tape_that_loses_no_words(first, second, trims, perception):
     sides = []
     for side in (first, second):
         clock, words = 0, []
         for gap, length, word in side:
             words.append((start := max(0, clock + gap), clock := max(0, start + length), word))
         sides.append(words)
-    _, tape = from_transcript(*sides, trim_slight_overlaps=trims)
+    _, tape = from_transcript(*sides, perception, trim_slight_overlaps=trims)
     assert fault_of(tape) is None
     for kind, side in zip((Kind.USER, Kind.AGENT), sides, strict=True):
         said = " ".join(chunk.text for chunk in chunks_of(side)).split()
         assert len(said) >= len(side)
-        assert " ".join(entry.text for entry in tape if entry.kind is kind).split() == said
+        found = " ".join(entry.text for entry in tape if entry.kind is kind).split()
+        if (kind, perception) == (Kind.USER, "word"):  # marks change, and utterances that overlap are interleaved
+            found, said = (sorted(word.rstrip(".,") for word in words) for words in (found, said))
+        assert found == said
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,12 @@ def test_repeated_overlap(script, tape):
     assert Stage().run("why?", 9, *script) == f"{OPENING} {tape}"
 
 
+@pytest.mark.parametrize(("perception", "sound"), [("pause", "".join(REPLY)), ("word", "")], ids=["pause", "word"])
+def test_only_word_by_word_can_a_reply_be_stopped_before_it_is_heard(perception, sound):
+    (stage := Stage(Scripted(perception))).run("why?", "stop", 99)
+    assert stage.sound == sound and fault_of(stage.tape) is None
+
+
 def test_speech_during_the_last_clause_is_overlap_and_silence_then_is_not_passed_on():
     assert (
         Stage()

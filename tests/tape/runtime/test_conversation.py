@@ -23,6 +23,7 @@ from turncue.tape.manifest import TapeManifest
 from turncue.tape.runtime.conversation import Conversation
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
 from turncue.tape.runtime.policy import Clause, TapeModel, TapePolicy
+from turncue.tape.runtime.readers import PauseReader
 from turncue.tape.runtime.stt import is_hallucination, load_stt
 from turncue.tape.vocabulary import untuned
 
@@ -113,8 +114,9 @@ def test_only_an_unsure_stock_phrase_is_dropped(two_turns):
 
 def test_the_three_threads_answer_and_stop_when_told(two_turns):
     said, messages = iter(["why?", "stop"]), []
+    reader = PauseReader(lambda _: next(said))
     conversation = Conversation(
-        Scripted(), lambda _: next(said), lambda _: np.full(16000 * 4, 0.1, np.float32), SpeechConfig(), messages.append
+        Scripted(), reader, lambda _: np.full(16000 * 4, 0.1, np.float32), SpeechConfig(), messages.append
     )
     heard, spoken = map(np.concatenate, zip(*conversation.hold([two_turns], instant=True), strict=True))
     kinds = [message["type"] for message in messages]
@@ -127,7 +129,7 @@ def test_the_three_threads_answer_and_stop_when_told(two_turns):
 
 
 def test_a_failure_on_any_thread_ends_the_conversation(two_turns):
-    conversation = Conversation(Scripted(), lambda _: "why?", lambda _: 1 / 0, SpeechConfig(), print)
+    conversation = Conversation(Scripted(), PauseReader(lambda _: "why?"), lambda _: 1 / 0, SpeechConfig(), print)
     with pytest.raises(ZeroDivisionError):
         list(conversation.hold([two_turns], instant=True))
 
@@ -170,12 +172,23 @@ def test_both_interruption_protocols(tmp_path):
     assert second["by_kind"] == {"stop": 1, "yeah": 0}
 
 
+def test_word_by_word_an_interruption_is_judged_at_each_word(tmp_path):
+    cut_in, policy = chats(tmp_path / "a.json", ["Hi there.", "So, it", "oh stop that now"]), Scripted("word")
+    with chat_endpoint(lambda _: "yes") as (url, _):
+        found = protocols.user_interrupts_machine(policy, Judge(JudgeConfig(url=url), tmp_path / "judge.db"), cut_in)
+    assert found["yield_rate"] == 1
+    assert policy.contexts[2].startswith(
+        "<user>Hi [C.LISTEN] <user>there [S.SPEAK] So, [C.SPEAK] it <user>oh [C.SPEAK] <user>stop [S.LISTEN.I] "
+        "<user>that [C.LISTEN] <user>now [C.LISTEN] <user><SIL> [S.SPEAK]"
+    )
+
+
 def test_multiple_choice_written_and_spoken(tmp_path, two_turns):
     soundfile.write(tmp_path / "q.wav", two_turns, 16000)
     rows = [{"prompt": "Which?", "reference": letter} for letter in "bAC"] + [{"audio": "q.wav", "reference": "A"}]
     (tmp_path / "q.json").write_text(json.dumps(rows))
     (policy := Scripted()).clauses = iter(["A cat, I say, so B.", "A is right.", "No idea.", "It is D."])
-    assert protocols.multiple_choice(policy, lambda _: "heard", tmp_path / "q.json") == {
+    assert protocols.multiple_choice(policy, lambda: PauseReader(lambda _: "heard"), tmp_path / "q.json") == {
         "accuracy": 0.5,
         "unanswered": 0.25,
     }

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import torch
@@ -5,12 +7,14 @@ from transformers import AutoModelForCausalLM, AutoModelForTokenClassification, 
 
 from turncue.tape.config import CallConfig, SpeechConfig, TapeEvaluation, TapeFormat, TapeSchedule
 from turncue.tape.data.chat_overlaps import with_overlaps
-from turncue.tape.data.dataset import make_tapes
-from turncue.tape.data.recorded import punctuated
+from turncue.tape.data.chats import serialised
+from turncue.tape.data.dataset import StoredTape, make_tapes
+from turncue.tape.data.dialogues import Message
+from turncue.tape.data.recorded import full_stop_marks
 from turncue.tape.data.sources import find_parts, sample_dialogues
+from turncue.tape.data.spoken_chats import as_spoken, is_taught_backchannel
 from turncue.tape.evaluation.scoring import f1_by_token, score
 from turncue.tape.format.entries import SILENCE, Kind, Token, agent, fault_of, token, user
-from turncue.tape.format.events import Chunk
 from turncue.tape.training.sac import SourceAwareLoss, logit_bias, offsets, tape_setup, weighted_losses
 from turncue.tape.training.windows import sources_in, windows, with_random_silences, write_rows
 from turncue.tape.vocabulary import Target, Vocabulary, untuned
@@ -102,6 +106,34 @@ def test_overlaps_in_chats_keep_the_tape_valid_and_every_word_of_the_users(tapes
         assert all(entry.text.lower() in heard for entry in before if entry.kind is Kind.USER)
 
 
+@pytest.mark.parametrize("share", [0.2, 1])
+def test_spoken_chats_are_valid_and_yield_at_the_first_word_that_is_no_acknowledgement(tapes, share):
+    chats, rng, decisions = [tape.entries for tape in tapes if tape.origin == "chat"], np.random.default_rng(0), set()
+    for tape in (as_spoken(chat, share, rng) for chat in chats):
+        assert fault_of(tape) is None
+        over = []
+        for entry, after in pairwise(tape):
+            assert entry.kind is not Kind.USER or " " not in entry.text
+            if entry.kind is Kind.USER and after.text in (Token.CONTINUE_SPEAKING, Token.YIELD):
+                over.append(entry.text)
+                decisions.add(after.text)
+                # An earlier acknowledgement in the same turn changes nothing.
+                assert is_taught_backchannel(" ".join(over), may_go_on=True) == (after.text != Token.YIELD)
+            elif entry == token(Token.START_SPEAKING):
+                over = []
+    assert len(decisions) == 2
+
+
+def test_word_by_word_chats_are_only_cut_apart_outside_training(lm, tmp_path):
+    form = FORM.model_copy(update={"perception": "word", "chat_overlaps": 1})
+    vocabulary = Vocabulary(lm, form)
+    chat = StoredTape("1", "chats", "chat", serialised([Message(True, "Hi. Is it cold?"), Message(False, "It is.")]))
+    (rows,) = write_rows([chat], "test", vocabulary, np.random.default_rng(0), tmp_path / "test")
+    assert vocabulary.tokenizer.decode(np.load(tmp_path / rows.file)[0, len(vocabulary.prompt) :, 0]).startswith(
+        "<user> Hi,[C.LISTEN]<user> Is[C.LISTEN]<user> it[C.LISTEN]<user> cold?[S.SPEAK]It is.[S.LISTEN.NATURAL]"
+    )
+
+
 @pytest.mark.parametrize("share", [0, 0.25, 1])
 def test_the_mixture_is_by_tokens(lm, rows, share):
     _, train, _ = tape_setup(lm, FORM, *rows, TapeSchedule(tokens=256 * 100, call_share=share))
@@ -141,14 +173,13 @@ def test_f1_counts_text_as_a_wrong_answer_but_not_as_a_class():
     assert f1_by_token(confusion).tolist() == [0.75, 0, 0, 0, 0]
 
 
-def test_a_punctuator_hands_every_word_back_to_its_chunk(lm, tmp_path):
+def test_a_full_stop_model_marks_every_word(lm, tmp_path):
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 2048}
     model = AutoModelForTokenClassification.from_config(BertConfig(vocab_size=300, id2label={0: "0", 1: ","}, **sizes))
     model.classifier.bias.data[1] = 9
     model.save_pretrained(tmp_path)
     AutoTokenizer.from_pretrained(lm).save_pretrained(tmp_path)
-    chunks = [Chunk(place, place + 1, "so then") for place in range(100)]
-    assert punctuated(chunks, str(tmp_path)) == [chunk._replace(text="so, then,") for chunk in chunks]
+    assert full_stop_marks(["so", "then"] * 100, str(tmp_path)) == [","] * 200
 
 
 def test_the_papers_model_builds_on_the_meta_device(lm):

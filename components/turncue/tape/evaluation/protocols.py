@@ -11,7 +11,7 @@ import numpy as np
 
 from turncue.audio.files import mono, open_file, read_recording
 from turncue.core.clauses import clauses, has_words
-from turncue.core.clock import Samples, to_samples
+from turncue.core.clock import to_samples
 from turncue.core.errors import TurncueError
 from turncue.corpus.notices import errors_about
 from turncue.corpus.readers.batches import audio_path
@@ -34,8 +34,9 @@ from turncue.tape.format.entries import (
     token,
     user,
 )
-from turncue.tape.runtime.perception import SpanFinder, Speech
+from turncue.tape.format.words import by_word
 from turncue.tape.runtime.policy import DialoguePolicy
+from turncue.tape.runtime.readers import Reader, heard_spans
 
 _MAX_REPLY_CLAUSES = 8
 _YES = "yes"
@@ -73,9 +74,14 @@ def _rows(path: Path) -> list[Row]:
     return rows
 
 
-def _as_heard(tape: Sequence[Entry]) -> Tape:
+def _in_chunks(policy: DialoguePolicy, tape: Tape) -> Tape:
+    return by_word(tape) if policy.perception == "word" else tape
+
+
+def _as_heard(policy: DialoguePolicy, tape: Sequence[Entry]) -> Tape:
     """A last mark would tell the model that a chunk is the last."""
-    return [user(re.sub(r"[^\w\s]$", "", entry.text)) if entry.kind is Kind.USER else entry for entry in tape]
+    bare = [user(re.sub(r"[^\w\s]$", "", entry.text)) if entry.kind is Kind.USER else entry for entry in tape]
+    return _in_chunks(policy, bare)
 
 
 def _reply(policy: DialoguePolicy, tape: Sequence[Entry]) -> str:
@@ -98,7 +104,8 @@ def machine_interrupts_user(policy: DialoguePolicy, judge: Judge, path: Path) ->
     for _, (*history, last) in list(_dialogues(path, 1)):
         parts, when = clauses(last.text), "miss"
         for count in range(1, len(parts) + 1):
-            tape = _as_heard([*serialised(history), *separated(map(user, parts[:count]), Token.CONTINUE_LISTENING)])
+            said = separated(map(user, parts[:count]), Token.CONTINUE_LISTENING)
+            tape = _as_heard(policy, [*serialised(history), *said])
             if policy.decide(tape, LEGAL_IN_LISTEN) is Token.START_SPEAKING:
                 when = "end" if count == len(parts) else "mid"
                 if when == "mid":
@@ -119,9 +126,11 @@ def user_interrupts_machine(policy: DialoguePolicy, judge: Judge, path: Path) ->
     """Each dialogue ends with what the agent had said so far, and then the interruption."""
     yielded, shown, kinds = [], [], []
     for row, (*history, last) in list(_dialogues(path, 3)):
-        tape = _as_heard([*serialised(history)[:-1], user(last.text)])
-        yielded.append(policy.decide(tape, LEGAL_IN_SPEAK) is not Token.CONTINUE_SPEAKING)
-        shown.append(_plain([*history, last, Message(False, _reply(policy, [*tape, token(Token.YIELD), SILENCE]))]))
+        spoken = _as_heard(policy, serialised(history)[:-1])
+        chunks = [entry for entry in _as_heard(policy, [user(last.text)]) if entry.kind is Kind.USER]
+        has_yielded, tape = _talked_over(policy, spoken, chunks)
+        yielded.append(has_yielded)
+        shown.append(_plain([*history, last, Message(False, _reply(policy, [*tape, SILENCE]))]))
         kinds.append(str(row.get("kind") or "unnamed").strip().lower())
     verdicts = judge.choose(_REPLY, shown)
     proper, by_kind = np.array([verdict == _YES for verdict in verdicts]), defaultdict(list)
@@ -136,7 +145,17 @@ def user_interrupts_machine(policy: DialoguePolicy, judge: Judge, path: Path) ->
     }
 
 
-def multiple_choice(policy: DialoguePolicy, stt: Callable[[Samples], str], path: Path) -> dict[str, float]:
+def _talked_over(policy: DialoguePolicy, spoken: Tape, chunks: Sequence[Entry]) -> tuple[bool, Tape]:
+    """Whether it yields, and the tape with the user's chunks. It is made to yield after the last, if not before."""
+    for count in range(1, len(chunks) + 1):
+        tape = [*spoken, *separated(chunks[:count], Token.CONTINUE_SPEAKING)]
+        if has_yielded := policy.decide(tape, LEGAL_IN_SPEAK) is not Token.CONTINUE_SPEAKING:
+            break
+    rest = [entry for chunk in chunks[count:] for entry in (chunk, token(Token.CONTINUE_LISTENING))]
+    return has_yielded, [*tape, token(Token.YIELD), *rest]
+
+
+def multiple_choice(policy: DialoguePolicy, reader: Callable[[], Reader], path: Path) -> dict[str, float]:
     """A row has its `reference` letter, and its question with the options as `audio`, or else as a `prompt`."""
     rows, right, unanswered = _rows(path), 0, 0
     for number, row in enumerate(rows, start=1):
@@ -144,12 +163,13 @@ def multiple_choice(policy: DialoguePolicy, stt: Callable[[Samples], str], path:
             if not re.fullmatch("[A-J]", wanted := str(row.get("reference")).strip().upper()):
                 raise TurncueError("its reference must be a letter from A to J")
             if row.get("audio"):
-                chunks = _heard(row["audio"], path.parent, stt)
+                chunks = _heard(row["audio"], path.parent, reader())
             elif not (chunks := clauses(str(row.get("prompt") or ""))):
                 raise TurncueError("has neither audio nor a prompt")
         except TurncueError as error:
             raise TurncueError(f"{path} row {number}: {error}") from None
-        choice = _CHOICE.search(_reply(policy, separated(map(user, chunks), Token.CONTINUE_LISTENING) or [SILENCE]))
+        asked = _in_chunks(policy, separated(map(user, chunks), Token.CONTINUE_LISTENING))
+        choice = _CHOICE.search(_reply(policy, asked or [SILENCE]))
         if not choice:
             unanswered += 1
         elif choice[0] == wanted:
@@ -157,9 +177,8 @@ def multiple_choice(policy: DialoguePolicy, stt: Callable[[Samples], str], path:
     return {"accuracy": right / len(rows), "unanswered": unanswered / len(rows)}
 
 
-def _heard(cell: Any, folder: Path, stt: Callable[[Samples], str]) -> list[str]:
+def _heard(cell: Any, folder: Path, reader: Reader) -> list[str]:
     embedded = cell.get("bytes") if isinstance(cell, dict) else None
     with io.BytesIO(embedded) if embedded else open_file(audio_path(cell, folder) or folder) as file:
         samples = np.pad(mono(read_recording(file, MAX_CLIP_S)[0], None), (0, to_samples(0.5)))
-    spans = [found for found in SpanFinder().push(samples) if isinstance(found, Speech)]
-    return [text for span in spans if has_words(text := stt(span.samples))]
+    return [text for _, _, text in heard_spans(samples, reader)]

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from random import Random
@@ -64,7 +64,7 @@ class Conversation:
     def time(self) -> float:
         return round(self._samples / SAMPLE_RATE, 3)
 
-    def hold(self, blocks: Iterable[Samples], instant: bool = False) -> Iterator[tuple[Samples, Samples]]:
+    def hold(self, blocks: Iterable[Samples], instant: bool = False) -> Generator[tuple[Samples, Samples], None, None]:
         """The user's and the agent's audio, a step at a time, until the audio has ended and the agent has finished.
 
         It runs in real time. If `instant`, the clock instead waits for all work, so that work seems to take no time.
@@ -114,8 +114,9 @@ class Conversation:
         if isinstance(found, Silence):
             self.controller.heard.append(SILENCE)
         # An unfinished span that had to wait is out of date.
-        elif (found.is_over or found is self._newest) and (chunks := self._reader(found)):
-            self._spoke_until[:] = [found.end]
+        elif found.is_over or found is self._newest:
+            if chunks := self._reader(found, self.controller.is_speaking):
+                self._spoke_until[:] = [found.end]
             self.controller.heard.extend(map(user, chunks))
         self._start("policy", self._run_policy)
 

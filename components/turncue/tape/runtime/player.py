@@ -32,11 +32,17 @@ class Player:
     def __init__(self, tts: Callable[[str], Samples]) -> None:
         self._tts, self._numbers, self._lock = tts, count(), threading.Lock()
         self._clauses: deque[_Clause] = deque()
-        self.samples_played = self.clauses_played = 0
+        self.samples_played = self.clauses_played = self.clauses_dropped = 0
 
     @property
     def in_flight(self) -> int:
         return len(self._clauses)
+
+    @property
+    def samples_waiting(self) -> int:
+        """Synthesised, and not yet played."""
+        with self._lock:
+            return sum(len(clause.audio) - clause.played for clause in self._clauses if clause.audio is not None)
 
     def dispatch(self, text: str) -> int:
         with self._lock:
@@ -81,4 +87,5 @@ class Player:
     def drop_after(self, number: int) -> None:
         """-1 drops all, and stops the sound at once."""
         with self._lock:
-            self._clauses = deque(clause for clause in self._clauses if clause.number <= number)
+            kept = deque(clause for clause in self._clauses if clause.number <= number)
+            self._clauses, self.clauses_dropped = kept, self.clauses_dropped + len(self._clauses) - len(kept)
