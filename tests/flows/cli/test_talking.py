@@ -10,6 +10,7 @@ import soundfile
 from support.commands import json_lines, turncue
 from support.listening import of_type
 from turncue.corpus.schema import read_rows
+from turncue.evaluation.scenarios import Case, write_case
 
 pytestmark = pytest.mark.slow
 
@@ -56,6 +57,19 @@ def test_an_interruption_stops_the_answer(said, tmp_path):
     messages, cut_short = talk(tmp_path, ["--model", bundle], waited, said["command-1-af_nova"])
     stops = round(16000 * of_type(messages, "interrupted")[0]["time"])
     assert answer[stops:][:4000].any() and cut_short[:stops].any() and not cut_short[stops:][:4000].any()
+
+
+def test_the_whole_system_is_scored_on_a_case(said, tmp_path):
+    if not (bundle := os.environ.get("TURNCUE_TEST_TAPE")):
+        pytest.skip("set TURNCUE_TEST_TAPE to a bundle trained on real dialogues")
+    question = said["finished-0-af_nova"]
+    ends = len(question) / 16000
+    write_case(Case("1", "turn", question, (0.5, ends), None), tmp_path)
+    write_case(Case("1", "request", np.pad(question, (32000, 0)), (2, 2 + ends), 1), tmp_path)
+    (found,) = json_lines(turncue("tape", "eval", "--duplex", tmp_path, "--model", bundle, "--instant", "--json"))
+    assert found["turns_taken"]["value"] == 1
+    assert found["cases_left_out"] == {"no speech before the overlap": 1}
+    assert "holds no cases" in turncue("tape", "eval", "--duplex", tmp_path / "none", "--model", bundle).stderr
 
 
 def test_the_time_to_first_audio_is_measured(trained, said):

@@ -77,9 +77,9 @@ def test_the_transcript_stands_in_for_stt():
 def test_word_by_word_the_decision_comes_at_the_first_word_of_an_interruption():
     sides = [(0, 1, "Hello?"), (2, 4, "Wait. Which bridge?")], timed("Go 1.2 1.6|north, 1.6 1.9|then 1.9 2.3")
     assert written(from_transcript(*sides, "word")[1]).endswith(
-        "north, [C.SPEAK] then <user>Wait, [S.LISTEN.I] <user>Which [C.LISTEN] <user>bridge?"
+        "then [C.SPEAK] <user>Wait, [S.LISTEN.I] <user>Which [C.LISTEN] <user>bridge?"
     )
-    assert written(from_transcript(*sides)[1]).endswith("then <user>Wait. Which bridge? [S.LISTEN.I]")
+    assert written(from_transcript(*sides)[1]).endswith("then [C.SPEAK] <user>Wait. Which bridge? [S.LISTEN.I]")
 
 
 def test_an_utterance_is_shared_among_its_clauses():
