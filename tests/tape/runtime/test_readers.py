@@ -24,9 +24,9 @@ def test_a_word_waits_for_a_second_reading_and_for_the_next_word_and_only_the_la
     assert given(*readings) == ["", "", "I want,", "A", "bus."]
 
 
-def test_over_the_agent_a_word_waits_less():
+def test_over_the_agent_a_word_waits_less_and_has_no_mark():
     assert given("No", "No.", "No.") == ["", "", "", "No."]
-    assert given("No", "No.", "No.", is_overlap=True) == ["", "No,", "", ""]
+    assert given("No", "No.", "No.", is_overlap=True) == ["", "No", "", ""]
     assert given("for", "out", "alternate route", is_overlap=True) == ["", "", "Alternate", "route"]
 
 
