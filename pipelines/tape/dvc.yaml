@@ -1,9 +1,28 @@
 # Written by `turncue dvc generate`, which replaces any change made here.
 stages:
+  punctuator:
+    cmd: turncue dvc stage punctuator
+    deps:
+    - ${data.paths[0]}
+    - ../../components/turncue/audio
+    - ../../components/turncue/core
+    - ../../components/turncue/corpus
+    - ../../components/turncue/llm
+    - ../../components/turncue/pretrained
+    - ../../components/turncue/tape
+    - ../../flows/turncue_flows/compute
+    - ../../flows/turncue_flows/core
+    - ../../flows/turncue_flows/recipes
+    - ../../flows/turncue_flows/storage
+    params:
+    - data
+    - kind
+    outs:
+    - results/stages/punctuator.json
   tapes:
     cmd: turncue dvc stage tapes
     deps:
-    - ${data.paths[0]}
+    - results/stages/punctuator.json
     - ../../components/turncue/audio
     - ../../components/turncue/bundle
     - ../../components/turncue/core
@@ -20,9 +39,9 @@ stages:
     params:
     - calls
     - data
-    - kind
     - rewrite
     - speech
+    - tape.perception
     outs:
     - results/stages/tapes.json
   version:
@@ -112,6 +131,7 @@ stages:
   export:
     cmd: turncue dvc stage export
     deps:
+    - results/stages/punctuator.json
     - results/stages/train.json
     - ../../components/turncue/bundle
     - ../../components/turncue/core

@@ -24,14 +24,16 @@ data:
 calls:
   max_word_error_rate: 0.3
   punctuator: null
+  learn_punctuator: true
   trim_slight_overlaps: false
 rewrite: null
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 tape:
   spelling: long
+  perception: word
   prompt: Write a voice assistant's tape.
   window: 256
-  chat_overlaps: 0.3
+  chat_overlaps: 0.45
 speech:
   recogniser: openai/whisper-base
   language: en
@@ -44,24 +46,25 @@ speech:
 train:
   epochs: 1.0
   max_steps: null
-  batch_size: 4
+  batch_size: 2
   micro_batch_size: null
-  learning_rate: 0.00025
-  warmup_share: 0.03
+  learning_rate: 0.0005
+  warmup_share: 0.05
   weight_decay: 0.01
-  checkpoint_steps: 100
-  dev_examples: 32
-  patience: 3
-  tokens: 850000
+  checkpoint_steps: 50
+  dev_examples: 8
+  patience: null
+  tokens: 75000
   max_repeats: 10.0
-  call_share: 0.8
+  call_share: 0.4
   source_weights: {}
-  alpha: 0.75
-  tau: 0.125
+  alpha: 0.7
+  tau: 0.25
   cancel_leaning: true
   min_transition_recall: 0.25
 evaluate:
-  max_call_tokens: 50000
-  max_chat_tokens: 8000
+  max_call_tokens: 30000
+  max_chat_tokens: 5000
+  max_untuned_call_tokens: 2000
 gate:
   min_turn_taking_f1: 0.3
