@@ -96,9 +96,6 @@ class Conversation:
             yield np.zeros(STEP_SAMPLES, np.float32)
 
     def _push(self, step: Samples) -> Samples:
-        for found in self._finder.push(step):
-            self._newest = found
-            self._start("stt", partial(self._transcribe, found))
         clauses, played = self.player.clauses_played, self.player.samples_played
         sound = self.player.play(len(step))
         if self.player.samples_played > played and self._awaited_since:
@@ -106,6 +103,10 @@ class Conversation:
         if self.player.clauses_played > clauses:
             self._start("policy", self._run_policy)
         self._samples += len(step)
+        # Last, so that however quick the threads are, what a step holds cannot change that step's own sound.
+        for found in self._finder.push(step):
+            self._newest = found
+            self._start("stt", partial(self._transcribe, found))
         if len(self._unfinished()) > _MAX_WAITING_TASKS:
             raise TurncueError("the models cannot keep up with the audio on this machine")
         return sound
