@@ -16,7 +16,7 @@ from turncue_flows.storage.places import Place
 from turncue_flows.storage.records import MADE_FROM
 
 # Their files mix many rows' audio, features or words, and no longer say whose.
-_MIXING_STAGES = ("scenes-", "features-", "examples-", "windows-")
+_MIXING_STAGES = ("scenes-", "features-", "examples-", "punctuator-", "windows-")
 
 
 def refuse_during_a_run(stages: Path) -> None:

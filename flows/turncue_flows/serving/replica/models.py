@@ -22,10 +22,10 @@ from turncue.streaming.engine import OnnxEngine
 from turncue_flows.serving.control.plan import CallReport, Plan, Trial
 from turncue_flows.serving.replica.metrics import Metrics
 from turncue_flows.serving.replica.slots import untouched_zeros
+from turncue_flows.serving.settings import ServerSettings
 
 if TYPE_CHECKING:
     from turncue.turnfsm.torch_engine import TorchEngine
-from turncue_flows.serving.settings import ServerSettings
 
 log = logging.getLogger("ray.serve")
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 1, 60

@@ -110,7 +110,7 @@ def _unheard_sample(context: Context) -> list[Path]:
     set_aside = [shard for split in ("dev", "test") for shard in _split(context, split)] if shards else []
     speakers = {row["speaker"] for row in described(context, set_aside, ["speaker"])} - {None}
     for shard in shards:
-        table = pq.read_table(shard)
+        table = pq.read_table(shard, schema=arrow_schema())  # with the columns that came after the sample
         kept.append(context.folder / f"{_REPLAYED}-{shard.name}")
         pq.write_table(table.filter(pc.invert(pc.is_in(table["speaker"], pa.array(speakers, pa.string())))), kept[-1])
     return kept
