@@ -35,6 +35,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tape_settings(tiny_models, folder):
     train = {"batch_size": 8, "learning_rate": 0.02, "checkpoint_steps": 60, "dev_examples": 8, "epochs": 2}
+    train["tokens"] = 400_000  # the recipe's few are for a pretrained model, and this one starts from nothing
     return {
         "extends": "tape-small",
         "data": {"paths": [str(shutil.copytree(sample_dialogues(), folder / "dialogues"))]},  # the sample never ships
