@@ -117,4 +117,4 @@ def test_a_run_is_refused_in_one_line_before_any_work(cluster, tmp_path):
     done = turncue(*arguments, env=small)
     assert done.returncode == 1
     assert done.stderr.startswith("turncue: quickstart cannot finish here: ") and done.stderr.count("\n") == 1
-    assert [file.name for file in tmp_path.glob("stages/*/*")] in ([], ["lock"])
+    assert [file.name for file in tmp_path.glob("stages/ingest-*/*")] == ["lock"]

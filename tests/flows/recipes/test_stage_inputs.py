@@ -68,7 +68,7 @@ def test_turnfsm(fetched_by_stage, tiny_recipe):
     settings = yaml.safe_load(tiny_recipe.read_text())
     settings["train"]["max_steps"] = 2
     fetched = fetched_by_stage(settings | {"evaluate": {"max_dev_rows": 5, "max_test_rows": 5}})
-    assert all(fetched[name] == [] for name in ("label", "version", "scenes", "encoder", "features"))
+    assert not any(fetched[name] for name in ("label", "version", "scenes", "encoder", "features")), str(fetched)
     assert fetched["evaluate"] == [".traces"]
     assert not {".arrow", ".parquet", ".safetensors"} & set(fetched["train"])
     assert ".safetensors" in fetched["export"]
