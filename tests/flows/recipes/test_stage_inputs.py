@@ -44,7 +44,8 @@ with cluster.connected(Path(sys.argv[2] + ".log")):
         shutil.rmtree(workdir.stages, ignore_errors=True)
         fetched[name] = []
         run_recipe(recipe, workdir, name)
-print(json.dumps({name: sorted({file.suffix for file in files} - {".json"}) for name, files in fetched.items()}))
+records = {".json", ".dvc"}
+print(json.dumps({name: sorted({file.suffix for file in files} - records) for name, files in fetched.items()}))
 """
 
 
