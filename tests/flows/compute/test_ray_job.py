@@ -32,9 +32,7 @@ def job(cluster):
 
 
 def test_a_model_that_is_turned_down_stops_the_job(job, first_run, tiny_recipe, workdir):
-    status, log = job(
-        tiny_recipe, "--workdir", workdir, "--json", "--set", "gate={min_turns_ended: 1, max_mean_wait_s: 0.002}"
-    )
+    status, log = job(tiny_recipe, "--workdir", workdir, "--json", "--set", "gate.min_turns_ended=1")
     assert status == "STOPPED", log
     assert '"succeeded": false' in log
 
