@@ -9,8 +9,8 @@ tape:
   prompt: Write a voice assistant's tape.
 speech: {beams: 1, temperature: 0.5}
 train:
-  tokens: 75000
-  call_share: 0.4
+  tokens: 100000
+  call_share: 0.33
   alpha: 0.7
   cancel_leaning: true
   tau: 0.25  # at 1, a model this small ends far too many clauses

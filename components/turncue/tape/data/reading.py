@@ -12,7 +12,7 @@ from turncue.tape.data.punctuator import MOST_WORDS, Punctuator
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Tape, agent, as_lines, shown
 from turncue.tape.format.events import Party, Segment
-from turncue.tape.format.words import by_word
+from turncue.tape.format.words import as_perceived
 
 _LEGEND = "T turn change, C continuation, G gap, P pause, BC backchannel, BI butting in, FTI floor-taking interruption"
 
@@ -43,7 +43,7 @@ def _learned(parts: Sequence[Part], config: CallConfig) -> Punctuator | None:
 def _chat(chat: Chat, perception: Perception) -> str:
     if isinstance(tape := chat_tapes([chat], None)[0], str):
         raise TurncueError(f"it is left out, for {tape}")
-    return f"chat {chat.id}\n\n{as_lines(by_word(tape) if perception == 'word' else tape)}"
+    return f"chat {chat.id}\n\n{as_lines(as_perceived(tape, perception))}"
 
 
 def _call(call: Call, segments: Sequence[Segment], tape: Tape) -> str:

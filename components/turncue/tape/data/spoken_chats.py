@@ -10,16 +10,20 @@ from itertools import groupby
 from numpy.random import Generator
 
 from turncue.tape.format.entries import SILENCE, Entry, Kind, Tape, Token, agent, joined, token, user
-from turncue.tape.format.words import words_of
+from turncue.tape.format.words import over_the_agent, words_of
 
 _COMMON = ("Yeah", "Yes", "Okay", "Right", "Mm-hmm", "Uh-huh", "Sure")
 _RARER = (
-    *("OK", "Yep", "Yup", "Yea", "Mhm", "Mm", "Hmm", "Uh", "Um", "Oh", "Ah", "Huh", "Uh huh", "Alright", "All right"),
+    *("OK", "Yep", "Yup", "Yea", "Mhm", "Mm", "Hmm", "Oh", "Ah", "Huh", "Uh huh", "Alright", "All right"),
     *("I see", "I know", "Got it", "Good", "Great", "Nice", "Cool", "Fine", "Perfect", "Wow", "True", "Exactly"),
     *("Correct", "Of course", "That's right", "That's good", "Sounds good", "Makes sense", "Thanks", "Thank you"),
+    # So many that a model learns the kind, and not only the list.
+    *("Absolutely", "Certainly", "Totally", "Indeed", "Precisely", "Surely", "Naturally", "Clearly", "Obviously"),
+    *("Agreed", "Understood", "Gotcha", "Wonderful", "Excellent", "Awesome", "Lovely", "Brilliant", "Fantastic"),
+    *("Interesting", "You bet", "You're right", "For sure", "Fair enough", "Very good", "Quite right", "Will do"),
 )
 _STOPS = ("Stop", "Wait", "No", "Hold on", "No, no", "Wait, stop", "Hang on", "Sorry", "What", "Excuse me", "Nope")
-_BACKCHANNEL_SHARE, _DOUBLED_SHARE, _COMMON_SHARE = 0.5, 0.15, 0.55
+_BACKCHANNEL_SHARE, _DOUBLED_SHARE, _COMMON_SHARE = 0.55, 0.15, 0.3
 _STOP_SHARE, _TERSE_SHARE, _LATE_SHARE = 0.25, 0.35, 0.15
 _PAUSE_SHARE, _LONG_PAUSE_SHARE = 0.06, 0.6  # of words, and of those pauses
 _SILENCES_BEFORE_A_REPLY = (0.7, 0.18, 0.12)
@@ -77,7 +81,7 @@ def _played(unheard: list[str], fewer_than: int, rng: Generator) -> Entry:
 
 def _talked_through(words: Sequence[str], unheard: list[str], rng: Generator) -> Iterator[Entry]:
     for word in words:
-        yield from (user(word), _SPEAK, _played(unheard, 3, rng))
+        yield from (user(over_the_agent(word)), _SPEAK, _played(unheard, 3, rng))
 
 
 def _backchannel(rng: Generator) -> list[str]:
@@ -85,7 +89,7 @@ def _backchannel(rng: Generator) -> list[str]:
         rng.choice(_COMMON if rng.random() < _COMMON_SHARE else _RARER)
         for _ in range(1 + (rng.random() < _DOUBLED_SHARE))
     ]
-    return (", ".join(phrases) + rng.choice([".", ".", ".", "!", ""])).split()
+    return " ".join(phrases).split()
 
 
 def _interruption(words: list[str], unheard: list[str], rng: Generator) -> Iterator[Entry]:
@@ -99,7 +103,7 @@ def _interruption(words: list[str], unheard: list[str], rng: Generator) -> Itera
         words = [*(rng.choice(_STOPS) + rng.choice([".", ".", "!", ","])).split(), *words]
     last = next(n for n in range(len(words)) if not is_taught_backchannel(" ".join(words[: n + 1]), may_go_on=True))
     yield from _talked_through(words[:last], unheard, rng)
-    yield from (user(words[last]), token(Token.YIELD))
+    yield from (user(over_the_agent(words[last])), token(Token.YIELD))
     yield from _listened_to(words[last + 1 :], rng) if words[last + 1 :] else (SILENCE, token(Token.START_SPEAKING))
 
 

@@ -34,7 +34,7 @@ from turncue.tape.format.entries import (
     token,
     user,
 )
-from turncue.tape.format.words import by_word
+from turncue.tape.format.words import as_perceived
 from turncue.tape.runtime.policy import DialoguePolicy
 from turncue.tape.runtime.readers import Reader, heard_spans
 
@@ -74,14 +74,10 @@ def _rows(path: Path) -> list[Row]:
     return rows
 
 
-def _in_chunks(policy: DialoguePolicy, tape: Tape) -> Tape:
-    return by_word(tape) if policy.perception == "word" else tape
-
-
 def _as_heard(policy: DialoguePolicy, tape: Sequence[Entry]) -> Tape:
     """A last mark would tell the model that a chunk is the last."""
     bare = [user(re.sub(r"[^\w\s]$", "", entry.text)) if entry.kind is Kind.USER else entry for entry in tape]
-    return _in_chunks(policy, bare)
+    return as_perceived(bare, policy.perception)
 
 
 def _reply(policy: DialoguePolicy, tape: Sequence[Entry]) -> str:
@@ -168,7 +164,7 @@ def multiple_choice(policy: DialoguePolicy, reader: Callable[[], Reader], path: 
                 raise TurncueError("has neither audio nor a prompt")
         except TurncueError as error:
             raise TurncueError(f"{path} row {number}: {error}") from None
-        asked = _in_chunks(policy, separated(map(user, chunks), Token.CONTINUE_LISTENING))
+        asked = as_perceived(separated(map(user, chunks), Token.CONTINUE_LISTENING), policy.perception)
         choice = _CHOICE.search(_reply(policy, asked or [SILENCE]))
         if not choice:
             unanswered += 1

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from turncue.tape.config import Perception
 from turncue.tape.format.entries import LEADS_TO_SPEAK, Entry, Kind, Tape, Token, separated, token, user
 
 _FINAL_MARKS = re.compile(r"[.?!\u2026]+$")
@@ -11,6 +12,11 @@ _FINAL_MARKS = re.compile(r"[.?!\u2026]+$")
 def spoken_through(word: str) -> str:
     """A word that the user did not pause after. Only at a pause does a word keep a mark that could end a turn."""
     return _FINAL_MARKS.sub(",", word)
+
+
+def over_the_agent(word: str) -> str:
+    """It is given before its sentence is heard, so a mark on it would only be STT's guess."""
+    return word.rstrip(",.?!") or word
 
 
 def words_of(text: str) -> list[str]:
@@ -32,3 +38,7 @@ def by_word(tape: Sequence[Entry]) -> Tape:
         goes_on = token(Token.CONTINUE_LISTENING) in tape[place + 1 : place + 2]
         split += separated(map(user, words_of(spoken_through(entry.text) if goes_on else entry.text)), between)
     return split
+
+
+def as_perceived(tape: Tape, perception: Perception) -> Tape:
+    return by_word(tape) if perception == "word" else tape

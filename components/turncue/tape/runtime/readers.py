@@ -9,7 +9,7 @@ from typing import Protocol
 from turncue.core.clauses import has_words
 from turncue.core.clock import Samples
 from turncue.tape.config import Perception, SpeechConfig
-from turncue.tape.format.words import spoken_through, words_of
+from turncue.tape.format.words import over_the_agent, spoken_through, words_of
 from turncue.tape.runtime.perception import SpanFinder, Speech
 from turncue.tape.runtime.stt import load_stt
 
@@ -59,8 +59,8 @@ class WordReader:
             sure, self._unsure = self._unsure[:count], self._unsure[count:]
             words, self._given = list(map(spoken_through, sure)), self._given + sure
             self._vain_readings = 0 if sure or not self._unsure else self._vain_readings + 1
-        if is_overlap:  # a small model takes a lone word with a mark for an acknowledgement
-            words = [word.rstrip(",.?!") or word for word in words]
+        if is_overlap:
+            words = list(map(over_the_agent, words))
         if words and is_opening:
             words[0] = words[0][0].upper() + words[0][1:]
         return words
