@@ -1,4 +1,4 @@
-"""A head and two workers that share only S3, each under a memory cap. It takes 18 GB of memory and 20 GB of disk."""
+"""A head and two workers that share only S3, each under a memory cap. It takes 20 GB of memory and 40 GB of disk."""
 
 import json
 import shutil
@@ -7,9 +7,8 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
+import torch
 import yaml
-from huggingface_hub import snapshot_download
-from huggingface_hub.errors import LocalEntryNotFoundError
 
 from support.backends import mlflow_server, s3_server, without_proxies
 from support.commands import BIN, wait_for
@@ -17,6 +16,7 @@ from support.listening import of_type
 from support.machines import HERE, machines, ray_environment
 from support.meters import capped
 from support.server import converse
+from support.tiny import language_model
 from turncue.audio.pcm import to_int16
 from turncue.corpus.sample import sample_corpus
 from turncue_flows.compute.nodes import MEMORY_VARIABLE
@@ -25,7 +25,9 @@ from turncue_flows.recipes.pipeline.needs import needs_of
 from turncue_flows.recipes.pipeline.weight_counts import counts_of
 from turncue_flows.recipes.recipe import load_recipe
 
-BACKBONE = "HuggingFaceTB/SmolLM2-360M-Instruct"
+# 604 million random weights. Any fewer would be smaller than Ray's own processes on the head.
+BACKBONE = {"hidden_size": 1536, "intermediate_size": 4096, "num_hidden_layers": 24, "initializer_range": 0.02}
+BACKBONE |= {"num_attention_heads": 12, "num_key_value_heads": 4, "head_dim": 128}
 # Ray's own processes and the driver's libraries take 2.1 GB, so the head's cap leaves no room for even the bundle.
 HEAD_CAP, WORKER_CAP = int(2.5 * GB), int(8 * GB)
 COMPUTE = {"workers": 2, "threads": 1, "zero_stage": 3, "precision": "fp32"}
@@ -68,10 +70,7 @@ def result_of(run):
 
 @pytest.fixture(scope="module")
 def recipe_for(site, tiny_models):
-    try:
-        backbone = snapshot_download(BACKBONE, allow_patterns="*.safetensors", local_files_only=True)
-    except LocalEntryNotFoundError:
-        pytest.skip(f"drills have no network; first run: hf download {BACKBONE}")
+    language_model(**BACKBONE).to(torch.bfloat16).save_pretrained(backbone := str(site.folder / "backbone"))
 
     def write(name, shards):
         for shard in sorted(sample_corpus().glob("*.parquet"))[:shards]:
@@ -172,7 +171,7 @@ def test_7_a_large_model_trains_is_killed_resumes_and_is_registered(site, large,
     curve = read(site, f"{resumed.folder}/curve.jsonl")
     print(curve)
     assert [json.loads(line)["step"] for line in curve.splitlines()].count(1) == 1
-    assert max(driver, export) < weights
+    assert max(head.memory, export) < weights
     assert max(worker.disk for worker in workers) < 3 * weights  # which is a whole checkpoint
     assert 0.5 * most < computed <= most
 
@@ -193,8 +192,6 @@ def test_9_four_times_the_data_costs_no_worker_more_than_its_share(site, recipe_
     share = (more_data - data) / len(site.workers)
     over = [name for name in before if after[name] - before[name] >= share]
     assert all(before.values())
-    if over == ["that of a data task"]:
-        pytest.xfail("a data task's memory grew by more than a worker's share of the added data")
     assert not over
 
 

@@ -23,6 +23,7 @@ _PIECES = {
     "reduce_bucket_size": 20_000_000,
     "allgather_bucket_size": 20_000_000,
     "sub_group_size": 20_000_000,
+    "stage3_max_live_parameters": 200_000_000,
     "stage3_max_reuse_distance": 100_000_000,
 }
 

@@ -29,6 +29,8 @@ from turncue_flows.storage.mirror import Mirror
 from turncue_flows.storage.records import CURVE, TRAINED, Summary, write_json
 
 OUTCOME, _BEST, CHECKPOINTS = "outcome.json", "best.json", "checkpoints"
+# ZeRO-3 gathers and frees every weight twice a step. From glibc's heap, those blocks would stay with the process.
+_GIVE_BACK_LARGE_BLOCKS = {"MALLOC_MMAP_THRESHOLD_": str(2**20)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -158,5 +160,6 @@ def ray_trainer(job: Job, relay: Relay) -> TorchTrainer:
             storage_filesystem=job.mirror.filesystem(),
             checkpoint_config=ray.train.CheckpointConfig(num_to_keep=1),
             callbacks=[relay],
+            worker_runtime_env={"env_vars": _GIVE_BACK_LARGE_BLOCKS} if job.compute.zero_stage == 3 else None,
         ),
     )
