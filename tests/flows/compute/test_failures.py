@@ -125,7 +125,7 @@ def fine_tune(tiny_recipe, first_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_an_s3_error_on_the_first_worker_stops_the_run_which_then_resumes(fine_tune, tmp_path):
+def test_an_s3_error_on_the_first_worker_stops_the_run_which_then_resumes(tiny_recipe, tmp_path):
     """The keys are in the user's home, where `aws configure` puts them."""
     (tmp_path / ".aws").mkdir()
     keys = "".join(f"{name.lower()} = {value}\n" for name, value in KEYS.items())
@@ -137,8 +137,10 @@ def test_an_s3_error_on_the_first_worker_stops_the_run_which_then_resumes(fine_t
             uploads.append(path)
             return len(uploads) == 2
 
-    arguments = [fine_tune, "--workdir", tmp_path / "work", "--until", "train", "--set", "storage=s3://turncue/store"]
-    arguments += ["--set", "compute.workers=2", "--set", "train.micro_batch_size=1"]
+    # From an untrained model, so that the second checkpoint is sure to be a new best.
+    arguments = [tiny_recipe, "--workdir", tmp_path / "work", "--until", "train", "--set", "storage=s3://turncue/store"]
+    arguments += ["--set", "compute.workers=2", "--set", "align=null"]
+    arguments += ["--set", "train={max_steps: 6, checkpoint_steps: 2, patience: 3, micro_batch_size: 1}"]
     with s3_server(tmp_path / "s3", "127.0.0.1") as s3, refusing_proxy(s3.env["AWS_ENDPOINT_URL"], refuses) as url:
         env = environment(AWS_ENDPOINT_URL=url, HOME=str(tmp_path))
         assert "/best.json: " in complaint(run(*arguments, env=env))
