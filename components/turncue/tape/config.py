@@ -35,6 +35,7 @@ class SpeechConfig(Config):
     voice: str = Field("en_US-ljspeech-medium", description="A Piper voice, or a Kokoro .bin file.")
     temperature: NonNegativeFloat = 1.0
     top_p: float = Field(0.95, gt=0, le=1)
+    yield_bias: float = Field(0, description="Added to the logit of yielding. Higher stops it sooner, and for more.")
     look_ahead: PositiveInt = Field(2, description="The most clauses that are dispatched and not yet played.")
     max_turn_clauses: PositiveInt = Field(24, description="A model that goes on past this is made to finish.")
 

@@ -7,7 +7,7 @@ tape:
   window: 256
   chat_overlaps: 0.45
   prompt: Write a voice assistant's tape.
-speech: {beams: 1, temperature: 0.5}
+speech: {beams: 1, temperature: 0.5, yield_bias: 1.6}
 train:
   tokens: 100000
   call_share: 0.33

@@ -18,7 +18,7 @@ from turncue.pretrained.loading import save_pretrained
 from turncue.pretrained.prefix_cache import PrefixCache
 from turncue.tape.config import SpeechConfig, TapeFormat
 from turncue.tape.evaluation import protocols
-from turncue.tape.format.entries import LEGAL_IN_LISTEN, Token, agent, fault_of, token, user
+from turncue.tape.format.entries import LEGAL_IN_LISTEN, LEGAL_IN_SPEAK, Token, agent, fault_of, token, user
 from turncue.tape.manifest import TapeManifest
 from turncue.tape.runtime.conversation import Conversation
 from turncue.tape.runtime.perception import Silence, SpanFinder, Speech
@@ -193,3 +193,11 @@ def test_multiple_choice_written_and_spoken(tmp_path, two_turns):
         "unanswered": 0.25,
     }
     assert policy.contexts[-1].startswith("<user>heard [C.LISTEN] <user>heard [S.SPEAK]")
+
+
+@pytest.mark.parametrize("bias", [-100, 100])
+def test_the_bias_decides_only_whether_it_yields(model, bias):
+    tape = [user("Hello."), token(Token.START_SPEAKING), agent("Good"), user("Wait")]
+    policy, unbiased = (TapePolicy(model, SpeechConfig(yield_bias=own)) for own in (bias, 0))
+    assert (policy.decide(tape, LEGAL_IN_SPEAK) is Token.YIELD) == (bias > 0)
+    assert policy.decide(tape[:1], LEGAL_IN_LISTEN) is unbiased.decide(tape[:1], LEGAL_IN_LISTEN)

@@ -62,7 +62,8 @@ class TapePolicy:
     def decide(self, tape: Sequence[Entry], allowed: Sequence[Token]) -> Token:
         with self._lock:
             logits = self.cache.next_logits(self._context(tape))
-        return max(allowed, key=lambda token: float(logits[self._vocabulary.transitions[token]]))
+        biases = {Token.YIELD: self._config.yield_bias}
+        return max(allowed, key=lambda token: float(logits[self._vocabulary.transitions[token]]) + biases.get(token, 0))
 
     def clause(self, tape: Sequence[Entry]) -> Clause:
         endings = {self._vocabulary.transitions[token]: token for token in ENDS_A_CLAUSE}
