@@ -63,11 +63,15 @@ def collate(examples: Sequence[Example]) -> Batch:
     return {name: _padded([example[name] for example in examples]) for name in examples[0]}
 
 
+def rounded_up(length: int) -> int:
+    """A CPU compiles, and keeps, a kernel for every shape that it meets, so ragged lengths are made few."""
+    return length + -length % _LENGTH_MULTIPLE
+
+
 def _padded(tensors: list[Tensor]) -> Tensor:
     longest = max(map(len, tensors))
-    # A CPU compiles, and keeps, a kernel for every shape that it meets, so ragged lengths are rounded up.
     if any(len(tensor) != longest for tensor in tensors):
-        longest += -longest % _LENGTH_MULTIPLE
+        longest = rounded_up(longest)
     batch = tensors[0].new_zeros(len(tensors), longest, *tensors[0].shape[1:])
     for row, tensor in zip(batch, tensors, strict=True):
         row[: len(tensor)] = tensor

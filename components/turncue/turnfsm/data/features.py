@@ -8,6 +8,7 @@ import torch
 from turncue.audio.pcm import to_float
 from turncue.core.clock import MELS_PER_STEP, STEP_SAMPLES
 from turncue.pretrained.log_mel import LogMel
+from turncue.training.objective import rounded_up
 from turncue.turnfsm.data.store import Scene, SceneStore
 from turncue.turnfsm.model.encoder import StreamingEncoder
 
@@ -27,10 +28,11 @@ def encode(scenes: SceneStore, encoder: StreamingEncoder) -> Iterator[Scene]:
     shape, log_mel, weight = encoder.shape, LogMel(), next(encoder.parameters())
     # A long scene goes in pieces, each with all the audio before it that its output can depend on.
     for audio, turns, step_weights in scenes:
-        mels = log_mel(torch.from_numpy(to_float(audio.ravel()))[None]).to(weight)
+        padded = np.pad(audio, ((0, rounded_up(len(audio)) - len(audio)), (0, 0)))
+        mels = log_mel(torch.from_numpy(to_float(padded.ravel()))[None]).to(weight)
         pieces = []
         for start in range(0, len(audio), _PIECE_STEPS):
             first = max(0, start - shape.reach_steps)
             frames = encoder(mels[:, first * MELS_PER_STEP : (start + _PIECE_STEPS) * MELS_PER_STEP])
             pieces.append(frames.reshape(-1, 2 * shape.output_width)[start - first :])
-        yield Scene(torch.cat(pieces).half().cpu().numpy(), turns, step_weights)
+        yield Scene(torch.cat(pieces)[: len(audio)].half().cpu().numpy(), turns, step_weights)
