@@ -171,13 +171,14 @@ class Pool:
                 write_json(receipt, result)
             self.mirror.push(*_written(task))
             self.mirror.push(receipt)
-            if self.frees_disk:
-                for stored in (receipt, *_written(task)):
-                    stored.unlink()
         except (TurncueError, ModelFailure) as error:
             return {"error": str(error), "traceback": ""}
         except Exception as error:
             return {"error": f"{about}: {error!r}", "traceback": traceback.format_exc()}
+        finally:
+            if self.frees_disk:  # after a failure too, since the next try may be on another machine
+                for file in (receipt, *_written(task)):
+                    file.unlink(missing_ok=True)
         return {"error": "", "traceback": ""}
 
 
