@@ -133,7 +133,7 @@ def test_an_s3_error_on_the_first_worker_stops_the_run_which_then_resumes(tiny_r
     uploads = []
 
     def refuses(method, path):
-        if method == "PUT" and path.endswith("/best.json"):
+        if method == "PUT" and "/train-" in path and path.endswith("/best.json"):
             uploads.append(path)
             return len(uploads) == 2
 
