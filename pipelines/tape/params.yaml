@@ -42,6 +42,7 @@ speech:
   voice: en_US-ljspeech-medium
   temperature: 0.5
   top_p: 0.95
+  yield_bias: 1.6
   look_ahead: 2
   max_turn_clauses: 24
 train:
@@ -55,9 +56,9 @@ train:
   checkpoint_steps: 50
   dev_examples: 8
   patience: null
-  tokens: 75000
+  tokens: 100000
   max_repeats: 10.0
-  call_share: 0.4
+  call_share: 0.33
   source_weights: {}
   alpha: 0.7
   tau: 0.25

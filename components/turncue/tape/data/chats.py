@@ -9,8 +9,10 @@ from pydantic import BaseModel
 
 from turncue.core.clauses import CJK, clauses, has_words
 from turncue.llm.judge import Judge
+from turncue.tape.config import Perception
 from turncue.tape.data.dialogues import Chat, Message
 from turncue.tape.format.entries import Tape, Token, agent, separated, token, user
+from turncue.tape.format.words import by_word
 
 _ELEMENTS = "a|b|blockquote|br|button|code|div|em|h[1-6]|hr|i|img|li|ol|p|pre|span|strong|sub|sup|t[dhr]|table|u|ul"
 _TAG = re.compile(rf"</?(?:{_ELEMENTS})(?:\s[^<>]*)?/?>", re.IGNORECASE)
@@ -104,3 +106,7 @@ def _rewritten(asked: _Dialogue, answer: str) -> Chat | LeftOut:
     if given.id != asked.id or [turn.role for turn in given.turns] != [turn.role for turn in asked.turns]:
         return "a rewrite with other turns"
     return Chat(asked.id, [Message(turn.role == "user", turn.text) for turn in given.turns])
+
+
+def as_perceived(tape: Tape, perception: Perception) -> Tape:
+    return by_word(tape) if perception == "word" else tape

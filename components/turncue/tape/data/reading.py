@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from turncue.core.errors import TurncueError
 from turncue.tape.config import CallConfig, Perception, SpeechConfig
 from turncue.tape.data.calls import call_tape, is_punctuated
-from turncue.tape.data.chats import chat_tapes
+from turncue.tape.data.chats import as_perceived, chat_tapes
 from turncue.tape.data.dialogues import Call, Chat
 from turncue.tape.data.punctuated_text import punctuated_turns
 from turncue.tape.data.punctuator import MOST_WORDS, Punctuator
 from turncue.tape.data.sources import Part
 from turncue.tape.format.entries import Tape, agent, as_lines, shown
 from turncue.tape.format.events import Party, Segment
-from turncue.tape.format.words import as_perceived
 
 _LEGEND = "T turn change, C continuation, G gap, P pause, BC backchannel, BI butting in, FTI floor-taking interruption"
 

@@ -17,7 +17,7 @@ from turncue.corpus.notices import errors_about
 from turncue.corpus.readers.batches import audio_path
 from turncue.corpus.schema import MAX_CLIP_S
 from turncue.llm.judge import Judge, Question
-from turncue.tape.data.chats import serialised
+from turncue.tape.data.chats import as_perceived, serialised
 from turncue.tape.data.dialogues import Message
 from turncue.tape.data.sources import Row, chat_of, table_rows
 from turncue.tape.format.entries import (
@@ -34,7 +34,6 @@ from turncue.tape.format.entries import (
     token,
     user,
 )
-from turncue.tape.format.words import as_perceived
 from turncue.tape.runtime.policy import DialoguePolicy
 from turncue.tape.runtime.readers import Reader, heard_spans
 

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-from turncue.tape.config import Perception
 from turncue.tape.format.entries import LEADS_TO_SPEAK, Entry, Kind, Tape, Token, separated, token, user
 
 _FINAL_MARKS = re.compile(r"[.?!\u2026]+$")
@@ -38,7 +37,3 @@ def by_word(tape: Sequence[Entry]) -> Tape:
         goes_on = token(Token.CONTINUE_LISTENING) in tape[place + 1 : place + 2]
         split += separated(map(user, words_of(spoken_through(entry.text) if goes_on else entry.text)), between)
     return split
-
-
-def as_perceived(tape: Tape, perception: Perception) -> Tape:
-    return by_word(tape) if perception == "word" else tape
