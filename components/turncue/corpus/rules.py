@@ -22,6 +22,7 @@ class SourceRule(Config):
     user_channel: Literal[0, 1] | None = Field(None, description="Replaces `data.user_channel`.")
     agent_ran_turncue: bool = Field(False, description="Its two-channel calls are then labelled as captured ones.")
     copies: int | None = Field(None, ge=1, description="Differently augmented copies to train on.")
+    as_recorded: bool = Field(False, description="Train on one more copy, which keeps its own pauses, voice and room.")
 
 
 class DataConfig(Config):

@@ -8,11 +8,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support.commands import turncue
+from support.commands import json_lines, turncue
 from turncue import TurncueError
 from turncue.bundle import read_manifest, resolve
 from turncue.bundle.policy import default_answers
 from turncue.corpus.sample import sample_corpus
+from turncue.corpus.schema import write_rows
+from turncue.turnfsm.data.store import SceneStore
 from turncue.turnfsm.weights import load_model
 from turncue_flows.recipes.recipe import load_recipe
 
@@ -41,3 +43,18 @@ def test_callers_registers_its_share_of_the_tuned_weights(cluster, tmp_path):
     for name in ("encoder.front_end.first.weight", "predictor.head.linear.weight"):
         assert not torch.equal(tuned[name], before[name])
         torch.testing.assert_close(shipped[name] - before[name], 0.7 * (tuned[name] - before[name]), atol=1e-6, rtol=0)
+
+
+@pytest.mark.slow
+def test_only_a_source_that_asks_for_it_gets_a_copy_as_recorded(cluster, sample_rows, tmp_path):
+    turns, data = [row for row in sample_rows if row.spans], tmp_path / "data"
+    data.mkdir()
+    for source, rows in (("calls", turns[:5]), ("others", turns[5:12])):
+        write_rows([row.model_copy(update={"source": source}) for row in rows], data / f"{source}.parquet")
+    settings = ["data={dev_share: 0, test_share: 0, sources: {calls: {as_recorded: true}}}", "label.aligner=null"]
+    settings += ["scenes={overlap_hours: 0, replay_sample: false}"]
+    options = [part for setting in settings for part in ("--set", setting)]
+    done = turncue("run", "--data", data, *options, "--until", "scenes", "--json", env=cluster, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    scenes = SceneStore(list((tmp_path / json_lines(done)[-1]["stages"]["scenes"]).glob("*as-recorded.arrow")))
+    assert [turn.source for scene in scenes for turn in scene.turns] == ["calls"] * 5

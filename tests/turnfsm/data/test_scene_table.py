@@ -66,6 +66,19 @@ def test_backchannels_come_several_in_a_row_with_their_sound_where_their_spans_a
                 assert rms(word) > 5 * rms(quiet)
 
 
+def test_turns_as_recorded_keep_the_lengths_of_their_words_and_pauses(sample_rows):
+    rows = [row for row in sample_rows if len(row.spans) > 1][:30]
+
+    def rhythms(turns):
+        return sorted(np.diff(np.ravel(turn.spans)).round(4).tolist() for turn in turns)
+
+    def composed(config):
+        return turns_of(compose(rows, Surroundings([], []), config, np.random.default_rng(0)))
+
+    config = load_recipe("small").scenes
+    assert rhythms(composed(config.as_recorded())) == rhythms(rows) != rhythms(composed(config))
+
+
 def test_babble_fills_the_silence_at_the_level_asked_for(sample_rows):
     def quietest_db(*settings):
         ((audio, _),) = scenes_with(sample_rows, *only("brief"), *settings, overlap_s=1)

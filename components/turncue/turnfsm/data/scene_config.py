@@ -1,6 +1,6 @@
 """A recipe's `scenes`: the kinds of event, and the shares and ranges by which they are augmented."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, field_validator
 
@@ -53,6 +53,13 @@ EVENT_KINDS: dict[str, dict[str, Any]] = {
     "noise": {"weight": 14, "rows": ("noise",), "keep_s": (0.4, 2.5), "augment": ("excerpt", "pad")},
 }
 
+_OFF_AS_RECORDED = (
+    *("hesitation_share", "gated_share", "end_refilled_share", "stretched_share"),
+    *("voice_change_share", "distant_share", "room_share", "babble_share", "colour_share", "telephone_share"),
+    *("sound_share", "fragment_share", "echo_share"),
+)
+_FAINT_NOISE = {"noisy_share": 0.3, "snr_db": (25, 45)}
+
 
 class SceneConfig(LineConfig):
     copies: int = Field(2, ge=1, description="Differently augmented copies of each training row.")
@@ -102,6 +109,10 @@ class SceneConfig(LineConfig):
     echo_before_share: Share = 0.2
     echo_before_level_db: Decibels = (-26, -10)
     echo_before_ends_s: Range = Field((0, 0.3), description="How long the echo may outlast the event.")
+
+    def as_recorded(self) -> Self:
+        """For turns that keep their own pauses, voice and room."""
+        return self.model_copy(update=dict.fromkeys(_OFF_AS_RECORDED, 0) | _FAINT_NOISE)
 
     @field_validator("events", mode="before")
     @classmethod

@@ -20,6 +20,7 @@ from turncue.corpus.pools import Surroundings, pool_of
 from turncue.corpus.sample import sample_corpus
 from turncue.corpus.schema import Label, Row, arrow_schema, read_rows
 from turncue.training.records import File
+from turncue.turnfsm.data.scene_config import SceneConfig
 from turncue.turnfsm.data.scenes import compose
 from turncue.turnfsm.data.store import Scene, SceneStore, write_scenes
 from turncue.turnfsm.data.waking import through_the_gate
@@ -81,19 +82,25 @@ class _Composer:
         if shard.stem.startswith(("dev", _REPLAYED)):
             return self._write(rows[:: self.dev_stride if shard.stem.startswith("dev") else 1], shard.stem)
         copies = [self.recipe.data.rule(row.source).copies or self.recipe.scenes.copies for row in rows]
-        return sum(
+        steps = sum(
             self._write([row for row, most in zip(rows, copies, strict=True) if most > copy], f"{shard.stem}-{copy}")
             for copy in range(max(copies))
         )
+        if kept := [row for row in rows if self.recipe.data.rule(row.source).as_recorded]:
+            steps += self._write(kept, f"{shard.stem}-as-recorded", config=self.recipe.scenes.as_recorded())
+        return steps
 
     def of_overlaps(self, talk: Path, name: str, seconds: float) -> int:
         return self._write(list(read_rows(talk)), name, seconds)
 
-    def _write(self, rows: list[Row], name: str, overlap_s: float | None = None) -> int:
+    def _write(
+        self, rows: list[Row], name: str, overlap_s: float | None = None, config: SceneConfig | None = None
+    ) -> int:
         others, path = list(read_rows(self.surroundings)), self.surroundings.with_name(f"{name}.arrow")
         noises, rooms = ([row for row in others if row.label is one] for one in (Label.NOISE, Label.IMPULSE_RESPONSE))
         rng, sleep = shard_rng(self.recipe.seed, path), self.sleep
-        scenes = starmap(Scene.whole, compose(rows, Surroundings(noises, rooms), self.recipe.scenes, rng, overlap_s))
+        composed = compose(rows, Surroundings(noises, rooms), config or self.recipe.scenes, rng, overlap_s)
+        scenes = starmap(Scene.whole, composed)
         (gate_rng,) = rng.spawn(1)  # so that sleep changes nothing else in a scene
         return write_scenes((through_the_gate(scene, sleep, gate_rng) if sleep else scene for scene in scenes), path)
 
@@ -159,7 +166,7 @@ SCENES = Stage(
         run.recipe.scenes,
         run.sleep,
         run.recipe.seed,
-        {name: rule.copies for name, rule in run.recipe.data.sources.items()},
+        {name: (rule.copies, rule.as_recorded) for name, rule in run.recipe.data.sources.items()},
         *(shard.name for shard in _replayed(run.recipe)),
     ],
     work=_scenes,
