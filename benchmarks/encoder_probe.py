@@ -141,7 +141,8 @@ def probe_aucs(pauses: pa.Table, features: Tensor) -> dict[str, float]:
     targets = torch.tensor(pauses["is_end"].to_pylist(), dtype=torch.float32)
     probes = [fitted_probe(features[~is_dev], targets[~is_dev], seed) for seed in range(_SEEDS)]
     with torch.no_grad():
-        return auc_by_source(pauses.filter(is_dev), sum(probe(features[is_dev]) for probe in probes).numpy())
+        scores = torch.stack([probe(features[is_dev]) for probe in probes]).mean(0)
+    return auc_by_source(pauses.filter(is_dev), scores.numpy())
 
 
 def as_row(name: str, aucs: dict[str, float]) -> str:

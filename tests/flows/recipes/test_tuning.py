@@ -49,9 +49,10 @@ def test_callers_registers_its_share_of_the_tuned_weights(cluster, tmp_path):
 def test_only_a_source_that_asks_for_it_gets_a_copy_as_recorded(cluster, sample_rows, tmp_path):
     turns, data = [row for row in sample_rows if row.spans], tmp_path / "data"
     data.mkdir()
-    for source, rows in (("calls", turns[:5]), ("others", turns[5:12])):
-        write_rows([row.model_copy(update={"source": source}) for row in rows], data / f"{source}.parquet")
-    settings = ["data={dev_share: 0, test_share: 0, sources: {calls: {as_recorded: true}}}", "label.aligner=null"]
+    for source, rows in (("calls", turns[:5]), ("others", turns[5:40])):
+        own = [row.model_copy(update={"source": source, "speaker": row.id}) for row in rows]
+        write_rows(own, data / f"{source}.parquet")
+    settings = ["data.sources={calls: {use: train, as_recorded: true}}", "label.aligner=null"]
     settings += ["scenes={overlap_hours: 0, replay_sample: false}"]
     options = [part for setting in settings for part in ("--set", setting)]
     done = turncue("run", "--data", data, *options, "--until", "scenes", "--json", env=cluster, cwd=tmp_path)
