@@ -21,8 +21,14 @@ class SourceRule(Config):
     teacher: bool = Field(True, description="Whether `label.teacher` is asked about it.")
     user_channel: Literal[0, 1] | None = Field(None, description="Replaces `data.user_channel`.")
     agent_ran_turncue: bool = Field(False, description="Its two-channel calls are then labelled as captured ones.")
-    copies: int | None = Field(None, ge=1, description="Differently augmented copies to train on.")
-    as_recorded: bool = Field(False, description="Train on one more copy, which keeps its own pauses, voice and room.")
+    copies: int | None = Field(None, ge=0, description="Differently augmented copies to train on.")
+    as_recorded: int = Field(0, ge=0, description="Further copies, which keep their own pauses, voice and room.")
+
+    @model_validator(mode="after")
+    def _has_a_copy(self) -> Self:
+        if self.copies == self.as_recorded == 0:
+            raise ValueError("copies is 0, so as_recorded must be at least 1")
+        return self
 
 
 class DataConfig(Config):

@@ -13,7 +13,7 @@ from turncue.evaluation.reports.report import counts
 from turncue.evaluation.traces import Trace
 
 # Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.
-_ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.85, 0.9)
+_ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.83, 0.85, 0.88, 0.9, 0.93)
 _MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4, 0.48, 0.56, 0.64)
 ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.

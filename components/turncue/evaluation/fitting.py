@@ -22,7 +22,7 @@ from turncue.evaluation.reports.balance import ENOUGH_HOLDS
 from turncue.evaluation.reports.report import MODEL, counts
 from turncue.evaluation.traces import Ending, Trace
 
-_ENDS, _USUAL_END = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7), 0.5
+_ENDS, _USUAL_END = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9), 0.5
 # On speakers that a model does not know it is often unsure that they have finished. With a long timeout those turns
 # would use up the wait, and a plain timer would do better.
 _GRACES_S, _USUAL_GRACE_S = (0.48, 0.8, 2.0), 0.48

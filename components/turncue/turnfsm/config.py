@@ -47,6 +47,9 @@ class StateConfig(TargetSchedule):
     feature_dropout: float = Field(0.1, ge=0, lt=1)
     max_scene_steps: PositiveInt = Field(600, description="Longer scenes are trained on in pieces.")
     pause_weights: dict[str, NonNegativeFloat] = Field({}, description="How much each source's pauses count.")
+    pauses_count_after_s: dict[str, NonNegativeFloat] = Field(
+        {}, description="By source, how much of the start of each pause teaches nothing about ends."
+    )
     tasks: Literal["both", "completeness", "rejection"] = Field("both", description="The other gets a fixed answer.")
     single_path: bool = Field(False, description="Ask about ends and validity only along the labelled path.")
 

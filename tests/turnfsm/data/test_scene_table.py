@@ -79,6 +79,16 @@ def test_turns_as_recorded_keep_the_lengths_of_their_words_and_pauses(sample_row
     assert rhythms(composed(config.as_recorded())) == rhythms(rows) != rhythms(composed(config))
 
 
+def test_sounds_are_sometimes_as_faint_as_distant_speech(sample_rows):
+    sounds = [row for row in sample_rows if row.label is Label.NOISE] * 8
+
+    def loudest_db(*settings):
+        return [levels_db(audio).max() for audio, _ in scenes_with(sounds, "length_s=0.1", *settings)]
+
+    near, mixed = loudest_db("distant_sound_share=0"), loudest_db()
+    assert min(mixed) < min(near) - 10 and max(mixed) > np.median(near)
+
+
 def test_babble_fills_the_silence_at_the_level_asked_for(sample_rows):
     def quietest_db(*settings):
         ((audio, _),) = scenes_with(sample_rows, *only("brief"), *settings, overlap_s=1)

@@ -8,7 +8,7 @@ from turncue.core.clock import step_ends
 from turncue.core.states import State, probe
 from turncue.corpus.schema import Label
 from turncue.turnfsm.config import StateConfig, TargetSteps
-from turncue.turnfsm.data.targets import targets_for
+from turncue.turnfsm.data.targets import targets_for, weigh_sources
 from turncue.turnfsm.data.timeline import Turn
 
 STEPS = 600
@@ -87,6 +87,21 @@ def test_a_step_switched_off_changes_what_it_says_and_nothing_else(step):
     assert changed_there
     assert (off.sampling_rate[cell], off.weight[cell]) == pytest.approx((rate, weight))
     assert off.answers[cell].tolist() == pytest.approx([answer.get(state, 0) for state in State])
+
+
+def test_a_source_can_count_for_less_and_only_late_in_its_pauses():
+    turns = [
+        Turn(Label.COMPLETE, [(1, 2), (3.5, 4)], [None, None], False, source="Synthetic-piper"),
+        Turn(Label.COMPLETE, [(7, 8)], [None], False, source="calls"),
+    ]
+    config = StateConfig(pause_weights={"synthetic*": 0.5}, pauses_count_after_s={"synthetic*": 0.6})
+    plain, weighed, times = targets_for(turns, 130, config), targets_for(turns, 130, config), step_ends(130) - 0.03
+    weigh_sources(weighed, turns, config)
+    factors = np.ones(plain.weight.shape)
+    factors[within(times, [(1, 7)]), END] = 0
+    factors[within(times, [(2.6, 3.5), (4.6, 7)]), END] = 0.5
+    assert plain.weight[:, END].all()
+    np.testing.assert_allclose(weighed.weight, factors * plain.weight)
 
 
 @pytest.mark.parametrize("is_on", [True, False])

@@ -121,7 +121,11 @@ class Clip:
     def distant(self) -> None:
         """Faint and reverberant: the user, far from the microphone, unless the agent is talking."""
         rng, config = self.rng, self.config
-        if self.turn.label.is_speech and rng.random() < config.distant_share:
+        if not self.turn.label.is_speech:
+            # If only speech were ever this faint, every faint rustle would pass for a distant user.
+            if rng.random() < config.distant_sound_share:
+                self.samples = effects.amplified(self.samples, rng.uniform(*config.distant_sound_gain_db))
+        elif rng.random() < config.distant_share:
             heard = effects.reverberate(self.samples, self.around.room(rng), wet := rng.uniform(*config.distant_wet))
             self.samples = effects.amplified(heard, rng.uniform(*config.distant_gain_db), wet)
             self.turn.distant = True

@@ -56,7 +56,7 @@ EVENT_KINDS: dict[str, dict[str, Any]] = {
 _OFF_AS_RECORDED = (
     *("hesitation_share", "gated_share", "end_refilled_share", "stretched_share"),
     *("voice_change_share", "distant_share", "room_share", "babble_share", "colour_share", "telephone_share"),
-    *("sound_share", "fragment_share", "echo_share"),
+    *("sound_share", "sound_speed_share", "fragment_share", "echo_share"),
 )
 _FAINT_NOISE = {"noisy_share": 0.3, "snr_db": (25, 45)}
 
@@ -103,6 +103,8 @@ class SceneConfig(LineConfig):
     distant_share: Share = 0.12
     distant_wet: PositiveRange = (1.5, 4)
     distant_gain_db: Decibels = (-22, -10)
+    distant_sound_share: Share = Field(0.5, description="Sounds that are faint, so that not only speech is.")
+    distant_sound_gain_db: Decibels = (-36, -8)
     echo_share: Share = Field(0.3, description="Turns in playback under which the agent's voice comes back.")
     echo_wet: Range = (0.7, 3)
     echo_level_db: Decibels = (-38, -20)

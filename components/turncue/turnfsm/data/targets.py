@@ -4,7 +4,7 @@ Every question is asked all over the scene, not only where the labelled path wou
 for one step is then still in a situation that it knows. Each heuristic has a switch in `TargetSteps`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -16,7 +16,7 @@ from turncue.core.clock import step_ends
 from turncue.core.states import PROBE_COUNT, State, probe
 from turncue.corpus.rules import first_match
 from turncue.corpus.schema import Label
-from turncue.turnfsm.config import TargetSchedule, TargetSteps
+from turncue.turnfsm.config import StateConfig, TargetSchedule, TargetSteps
 from turncue.turnfsm.data.timeline import Turn
 
 _ANSWER_LAG_S = 0.03  # a step answers for the moment this long before its end
@@ -71,21 +71,17 @@ class Targets:
         return np.nonzero(rng.random(self.sampling_rate.shape) < self.sampling_rate)
 
 
-def targets_for(
-    turns: list[Turn], steps: int, config: TargetSchedule, hold_weight: float = 1, by_source: Mapping[str, float] = {}
-) -> Targets:
+def targets_for(turns: list[Turn], steps: int, config: TargetSchedule, hold_weight: float = 1) -> Targets:
     times, shape, on = step_ends(steps) - _ANSWER_LAG_S, (steps, PROBE_COUNT), config.targets
     targets = Targets(np.zeros((*shape, len(State)), np.float32), np.zeros(shape), np.zeros(shape, np.float32))
     _set_no_speech(targets, times <= turns[0].start, turns[0].playback)
-    for turn, until in zip(turns, [turn.start for turn in turns[1:]] + [np.inf], strict=True):
-        region = within(times, [(turn.start, until)])
+    for turn, region in _with_regions(turns, times):
         if not turn.label.is_speech:
             _set_no_speech(targets, region, turn.playback)
             continue
         _set_voice(targets, turn, times, region, on)
         if not turn.is_excerpt:
             _set_completeness(targets, turn, times, region, config, hold_weight if on.balance_holds else 1)
-        targets.weight[region, probe(State.LISTEN)] *= first_match(turn.source, by_source, 1)
         _set_verdict(targets, turn, times, region, on)
         forgotten = times > turn.end + _OVERLAP_MEMORY_S
         if turn.playback:
@@ -93,6 +89,17 @@ def targets_for(
         if on.forget_ended_turns:  # a turn that is over says nothing about what is next heard over the agent
             targets.set(region & forgotten, probe(State.LISTEN, playback=True), {State.SUBMIT: 1}, rate=0.15)
     return targets
+
+
+def weigh_sources(targets: Targets, turns: list[Turn], config: StateConfig) -> None:
+    """Sets how much each source has to say about the ends of turns."""
+    times, weight = step_ends(len(targets.weight)) - _ANSWER_LAG_S, targets.weight[:, probe(State.LISTEN)]
+    for turn, region in _with_regions(turns, times):
+        if not turn.label.is_speech:
+            continue
+        weight[region] *= first_match(turn.source, config.pause_weights, 1)
+        if after_s := first_match(turn.source, config.pauses_count_after_s, 0):
+            weight[region & within(times, [(start, end + after_s) for start, end in turn.spans])] = 0
 
 
 def labelled_path(turns: list[Turn], steps: int) -> np.ndarray:
@@ -118,6 +125,12 @@ def drop_task(targets: Targets, task: Literal["completeness", "rejection"]) -> N
     """Without the first, a model submits at every pause, as a timer does. Without the second, it accepts all."""
     state, answer = (State.LISTEN, State.SUBMIT) if task == "completeness" else (State.SUBMIT, State.ACCEPT)
     targets.set(np.ones(len(targets.sampling_rate), bool), probe(state), {answer: 1}, rate=0.05)
+
+
+def _with_regions(turns: list[Turn], times: np.ndarray) -> Iterator[tuple[Turn, np.ndarray]]:
+    """A turn's steps run until the next turn starts."""
+    for turn, until in zip(turns, [turn.start for turn in turns[1:]] + [np.inf], strict=True):
+        yield turn, within(times, [(turn.start, until)])
 
 
 def _target_of(turn: Turn, playback: bool, on: TargetSteps) -> LabelTarget:

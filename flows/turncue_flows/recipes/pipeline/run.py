@@ -158,7 +158,8 @@ class Run(Generic[OfKind]):
         settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
         # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
-        for section, name in product(("data", "train", "tune"), ("sources", "pause_weights", "source_weights")):
+        by_pattern = ("sources", "pause_weights", "pauses_count_after_s", "source_weights")
+        for section, name in product(("data", "train", "tune"), by_pattern):
             if name in (settings.get(section) or {}):
                 settings[section][name] = str(settings[section][name])
         identity = fingerprint([settings, self.start_weights, self.code])

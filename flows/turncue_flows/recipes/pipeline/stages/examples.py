@@ -81,17 +81,21 @@ class _Composer:
         rows = list(read_rows(shard.open()))
         if shard.stem.startswith(("dev", _REPLAYED)):
             return self._write(rows[:: self.dev_stride if shard.stem.startswith("dev") else 1], shard.stem)
-        copies = [self.recipe.data.rule(row.source).copies or self.recipe.scenes.copies for row in rows]
-        steps = sum(
-            self._write([row for row, most in zip(rows, copies, strict=True) if most > copy], f"{shard.stem}-{copy}")
-            for copy in range(max(copies))
-        )
-        if kept := [row for row in rows if self.recipe.data.rule(row.source).as_recorded]:
-            steps += self._write(kept, f"{shard.stem}-as-recorded", config=self.recipe.scenes.as_recorded())
-        return steps
+        rules, config = [self.recipe.data.rule(row.source) for row in rows], self.recipe.scenes
+        augmented = [config.copies if rule.copies is None else rule.copies for rule in rules]
+        steps = self._write_copies(rows, augmented, shard.stem, config)
+        as_recorded = [rule.as_recorded for rule in rules]
+        return steps + self._write_copies(rows, as_recorded, f"{shard.stem}-as-recorded", config.as_recorded())
 
     def of_overlaps(self, talk: Path, name: str, seconds: float) -> int:
         return self._write(list(read_rows(talk)), name, seconds)
+
+    def _write_copies(self, rows: list[Row], copies: list[int], name: str, config: SceneConfig) -> int:
+        steps = 0
+        for copy in range(max(copies)):
+            used = [row for row, most in zip(rows, copies, strict=True) if most > copy]
+            steps += self._write(used, f"{name}-{copy}", config=config)
+        return steps
 
     def _write(
         self, rows: list[Row], name: str, overlap_s: float | None = None, config: SceneConfig | None = None
