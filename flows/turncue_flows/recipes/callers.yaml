@@ -23,8 +23,8 @@ scenes: {copies: 1, length_s: 10, overlap_hours: 4, replay_sample: false}
 train:
   epochs: 1
   pause_weights:
-    synthetic-*-dictation: 1
-    synthetic*: 0.3
+    synthetic-*-dictation: 0.4
+    synthetic*: 0.15
     # Turns of one word teach that any early pause is an end.
     getgoing: 0.6
     commands: 0
