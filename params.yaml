@@ -87,6 +87,8 @@ scenes:
   distant_share: 0.12
   distant_wet: [1.5, 4.0]
   distant_gain_db: [-22.0, -10.0]
+  distant_sound_share: 0.5
+  distant_sound_gain_db: [-36.0, -8.0]
   echo_share: 0.3
   echo_wet: [0.7, 3.0]
   echo_level_db: [-38.0, -20.0]
@@ -125,6 +127,7 @@ train:
   feature_dropout: 0.1
   max_scene_steps: 600
   pause_weights: {}
+  pauses_count_after_s: {}
   tasks: both
   single_path: false
 tune: null

@@ -18,7 +18,6 @@ import typer
 from turncue import Detector
 from turncue.audio.effects import room_tone
 from turncue.core.clock import Samples, to_samples
-from turncue.corpus.labelling.vad import speech_spans
 from turncue.corpus.pools import talk_pools
 from turncue.corpus.schema import Label, Row, read_rows
 from turncue.turnfsm.data.pauses import in_a_row
@@ -70,9 +69,7 @@ def trials(corpora: Path, data: Path, split: str) -> Iterator[Trial]:
     acknowledgements = [row for row in talk["backchannel"] if row.source == "getgoing" or row.text == "yes"]
     yield Trial("one-word answers", heard(words), False)
     if split == "test":  # the meetings have no other split
-        yield Trial("distant speech", distant := list(_distant_stretches(data)), False)
-        # The meetings' stretches include laughter.
-        yield Trial("of those, speech by Silero", [clip for clip in distant if speech_spans(clip)], False)
+        yield Trial("distant speech", list(_distant_stretches(data)), False)
     yield Trial("household noise and music", _noises(data, "household", split) + _noises(data, "music", split), False)
     yield Trial("coughs", coughs, False)
     yield Trial("requests", heard([row for row in talk["request"] if row.source != "commands"]), True)

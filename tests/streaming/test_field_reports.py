@@ -19,8 +19,6 @@ from turncue.corpus.synthesis.sounds import draw_sound
 
 KNOWN_WEAKNESS = pytest.mark.xfail(strict=True, reason="the bundled model fails this; see docs/model-card.md")
 LEAD_S = 0.5
-# Of 30. A tenth is the bar, as for every case; the second number keeps the model from getting worse.
-THE_BAR = pytest.param(3, marks=KNOWN_WEAKNESS)
 CLOSERS = ("turn_end", "turn_rejected", "backchannel")
 
 
@@ -170,25 +168,14 @@ def far_field_talk(cases, seed, seconds, through_a_loudspeaker):
     )
 
 
-@pytest.fixture(scope="module")
-def heard_far_field(detector, cases, request):
-    return [over_the_agent(detector, far_field_talk(cases, seed, 8, request.param)) for seed in range(30)]
+@pytest.mark.parametrize("through_a_loudspeaker", [True, False], ids=["television or echo", "across the room"])
+def test_far_field_talk_does_not_stop_the_agent(detector, cases, through_a_loudspeaker):
+    heard = [over_the_agent(detector, far_field_talk(cases, seed, 8, through_a_loudspeaker)) for seed in range(30)]
+    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard) >= 17
+    assert sum(bool(of_type(events, "interrupt")) for events in heard) <= 3
 
 
-@pytest.mark.parametrize(
-    ("heard_far_field", "most"),
-    [(True, 3), pytest.param(False, 3, marks=KNOWN_WEAKNESS), (False, 8)],
-    ids=["television or echo", "across the room", "across the room, no worse"],
-    indirect=["heard_far_field"],
-    scope="module",
-)
-def test_far_field_talk_does_not_stop_the_agent(heard_far_field, most):
-    assert sum(any(event.get("reason") == "not_addressed" for event in events) for events in heard_far_field) >= 17
-    assert sum(bool(of_type(events, "interrupt")) for events in heard_far_field) <= most
-
-
-@pytest.mark.parametrize("most", [THE_BAR, 7])
-def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
+def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases):
     def is_answered(seed):
         audio, stream = in_a_room(far_field_talk(cases, seed, 3, True)), detector.stream()
         stream.playback, cut = True, round(16000 * (LEAD_S + 2.8))
@@ -196,7 +183,7 @@ def test_the_tail_of_the_agents_echo_gets_no_answer(detector, cases, most):
         stream.playback = False
         return any(event.type in ("turn_end", "backchannel") for event in events + stream.push(audio[cut:]))
 
-    assert sum(map(is_answered, range(30))) <= most
+    assert sum(map(is_answered, range(30))) <= 3
 
 
 def test_a_request_stops_the_agent_through_its_echo(detector, cases):

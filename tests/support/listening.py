@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-DIGITS_WAIT_S = 1.76  # the bundled model's, after a brief turn
+DIGITS_WAIT_S = 2.0  # the bundled model's, after a brief turn
 
 
 def hear(detector, chunks, playback=False, **options):
