@@ -1,6 +1,7 @@
 """The thresholds that turn probabilities into decisions."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
@@ -49,6 +50,11 @@ class Policy(Config):
     insist_s: float = Field(2.4, gt=0, description="Talking this long over the agent stops it, whatever the words.")
     backchannel_wait_s: float = Field(0.56, ge=0, description="If the agent stops within this, it was an answer.")
     barge_in: BargeInConfig = BargeInConfig()
+
+    def with_settings(self, settings: Mapping[str, Any]) -> "Policy":
+        """Whatever they do not name stays, inside `barge_in` too."""
+        barge_in = self.barge_in.model_dump() | settings.get("barge_in", {})
+        return Policy.model_validate({**self.model_dump(), **settings, "barge_in": barge_in})
 
 
 class AnswerPolicy(Config):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -22,27 +23,32 @@ _ENOUGH_TURNS, _SPARE_ODDS, _STRICTEST_ACCEPT = 300, 10, 0.9
 
 
 def calibrate(
-    traces: Sequence[Trace], model: str, wait_budgets_s: Mapping[Eagerness, float], current: Mapping[Eagerness, Policy]
+    traces: Sequence[Trace],
+    model: str,
+    wait_budgets_s: Mapping[Eagerness, float],
+    current: Mapping[Eagerness, Policy],
+    given: Mapping[str, Any] | None = None,
 ) -> dict[Eagerness, Policy]:
     """The fewest cut-offs within each budget for the mean wait, or the shortest wait if none is within it.
 
     With too few holds, answering at once would always look best, so the `current` thresholds for ends stay.
+    Those that are `given` hold for every eagerness, and the others are chosen around them.
     """
-    turns = [trace for trace in traces if trace.clip.spans]
+    turns, fixed = [trace for trace in traces if trace.clip.spans], dict(given or {})
     # A few turns can show that the accept threshold rejects real speech, but not that it is safe to raise.
     safe, may_rise = _safe_accept(turns, model), len(turns) >= _ENOUGH_TURNS
     policies = {
-        eagerness: policy.model_copy(update={"accept": safe if may_rise else min(safe, policy.accept)})
+        eagerness: policy.with_settings({"accept": safe if may_rise else min(safe, policy.accept)} | fixed)
         for eagerness, policy in current.items()
     }
     if why_not_calibrated(turns):
         return policies
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
-            policies[eagerness].model_copy(
-                update={"end": end, "ending": round(end - ENDING_BELOW_END, 2), "min_silence_s": quiet}
+            policies[eagerness].with_settings(
+                {"end": end, "ending": round(max(0, end - ENDING_BELOW_END), 2), "min_silence_s": quiet} | fixed
             )
-            for end, quiet in product(_ENDS, _MIN_SILENCES_S)
+            for end, quiet in product([fixed["end"]] if "end" in fixed else _ENDS, _MIN_SILENCES_S)
         ]
         policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))
     return policies

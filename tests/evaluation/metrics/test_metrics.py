@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from turncue.bundle.policy import Policy
+from turncue.bundle.policy import BargeInConfig, Policy
 from turncue.corpus.schema import Label
 from turncue.evaluation.calibration import calibrate
 from turncue.evaluation.config import GateConfig
@@ -101,6 +101,17 @@ def test_noise_is_judged_as_strictly_as_the_weakest_real_turn_allows(least_valid
     (weakest := traced(0, 1)).probabilities[MODEL][:, 2] = least_validity
     dev = [weakest] + [traced(0, 1)] * (turns - 1)
     assert calibrate(dev, MODEL, {"medium": 0.6}, {"medium": Policy(accept=before)})["medium"].accept == after
+
+
+@pytest.mark.parametrize("turns", [19, 20], ids=["too few holds", "enough"])
+def test_thresholds_that_are_given_hold_and_the_rest_are_kept_or_chosen_around_them(turns):
+    given = {"end": 0.61, "accept": 0.45, "barge_in": {"far_field": 0.2}}
+    current = dict.fromkeys(("medium", "low"), Policy(barge_in=BargeInConfig(mean_accept=0.7)))
+    chosen = calibrate([traced(0, 1)] * turns, MODEL, {"medium": 0.6}, current, given)
+    for policy in chosen.values():
+        assert (policy.end, policy.accept) == (0.61, 0.45)
+        assert policy.barge_in == BargeInConfig(mean_accept=0.7, far_field=0.2)
+    assert chosen["medium"].ending == (0.41 if turns == 20 else Policy().ending)
 
 
 def test_too_few_holds_leave_the_thresholds_alone():

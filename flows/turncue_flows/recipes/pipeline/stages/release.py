@@ -109,7 +109,7 @@ def _evaluate(context: Context) -> Summary:
     start = read_description(run.start_bundle or exported)
     assert isinstance(start, TurnFSMManifest)
     current = start.thresholds
-    thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current)
+    thresholds = calibrate(traces["dev"], MODEL, config.wait_budgets_s, current, config.thresholds)
     before = {BEFORE: current["medium"]} if run.start_bundle else {}
     report = build_report(traces["test"], {MODEL: thresholds["medium"]} | before)
     write_json(context.folder / REPORT, report)
