@@ -11,7 +11,7 @@ data:
     common_voice*: {teacher: false, copies: 0, as_recorded: 1}
     synthetic*: {teacher: false, copies: 2}
     esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
-    coughs: {role: noise, as_recorded: 1}
+    coughs: {role: noise, copies: 3, as_recorded: 1}
     household: {role: noise, as_recorded: 1}
     music: {role: noise}
     "*impulse_response*": {role: impulse_response}

@@ -9,10 +9,10 @@ import pytest
 import yaml
 
 from turncue import TurncueError
-from turncue.audio.effects import rms
+from turncue.audio.effects import at_level, coloured_noise, rms
 from turncue.audio.spans import levels_db
 from turncue.corpus.pools import Surroundings
-from turncue.corpus.schema import Label
+from turncue.corpus.schema import Label, flac_audio
 from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EVENT_KINDS
 from turncue.turnfsm.data.scenes import compose
 from turncue_flows.recipes.recipe import load_recipe
@@ -87,6 +87,33 @@ def test_sounds_are_sometimes_as_faint_as_distant_speech(sample_rows):
 
     near, mixed = loudest_db("distant_sound_share=0"), loudest_db()
     assert min(mixed) < min(near) - 10 and max(mixed) > np.median(near)
+
+
+def test_a_faint_noise_is_made_as_loud_as_a_user_unless_there_is_talk_in_it(sample_rows):
+    noise = next(row for row in sample_rows if row.label is Label.NOISE)
+    talk = next(row for row in sample_rows if row.label is Label.COMPLETE and row.duration > 2).samples()
+    hiss = coloured_noise(np.random.default_rng(0), len(talk), 1)
+
+    def loudest_db(samples, level_db):
+        rows = [noise.model_copy(update={"audio": flac_audio(at_level(samples, level_db))})] * 8
+        return max(levels_db(audio).max() for audio, _ in scenes_with(rows, "distant_sound_share=0"))
+
+    assert min(loudest_db(hiss, -70), loudest_db(talk, -30)) > -25
+    assert loudest_db(talk, -70) < -40
+
+
+def test_sounds_ring_on_across_a_room(sample_rows):
+    click = np.zeros(16000, np.float32)
+    click[1600] = 0.5
+    noise = next(row for row in sample_rows if row.label is Label.NOISE)
+    rows = [noise.model_copy(update={"audio": flac_audio(click)})]
+
+    def audible_frames(share):
+        settings = [f"sound_room_share={share}", "sound_speed_share=0", "sound_share=0", "sound_length_s=[1, 1]"]
+        ((audio, _),) = scenes_with(rows, *settings)
+        return np.sum(levels_db(audio) > levels_db(audio).max() - 30)
+
+    assert audible_frames(1) > 2 * audible_frames(0)
 
 
 def test_babble_fills_the_silence_at_the_level_asked_for(sample_rows):

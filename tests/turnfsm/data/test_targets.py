@@ -111,3 +111,15 @@ def test_every_label_has_targets_that_are_distributions(label, is_on):
     targets = targets_for([Turn(label, [(0.5, 1.5), (2, 3)], [0.3, None], True)], 80, config)
     assert targets.sampling_rate[:, OVERLAP].any()
     np.testing.assert_allclose(targets.answers.sum(-1)[targets.sampling_rate > 0], 1, rtol=1e-6)
+
+
+def test_what_is_heard_over_the_agent_also_teaches_speech_from_noise_for_when_it_is_silent():
+    targets, times = targets_for(SCENE, STEPS, StateConfig()), step_ends(STEPS)
+
+    def taught(time, state):
+        step = times.searchsorted(time)
+        assert targets.sampling_rate[step, probe(state)] > 0
+        return State(targets.answers[step, probe(state)].argmax())
+
+    assert (taught(20, State.SILENCE), taught(20, State.SUBMIT)) == (State.LISTEN, State.ACCEPT)  # far-field talk
+    assert (taught(33.5, State.SILENCE), taught(33.5, State.SUBMIT)) == (State.SILENCE, State.REJECT)

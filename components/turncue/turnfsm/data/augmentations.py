@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 
 from turncue.audio import effects
-from turncue.core.clock import SAMPLE_RATE, to_samples
+from turncue.core.clock import SAMPLE_RATE, Samples, to_samples
+from turncue.corpus.labelling.vad import speech_spans
 from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label, Row
 from turncue.turnfsm.data.pauses import fragment_of, in_a_row, log_uniform, retimed, with_hesitations
@@ -15,6 +16,12 @@ from turncue.turnfsm.data.timeline import Turn
 
 _BRIEF_S = 1.2
 _MARGIN_S, _RING_S, _ECHO_HEAD_START_S = 0.1, 0.3, 0.3
+_USUAL_DB, _FAINT_DB = -30, -45  # of a recording, in dBFS
+
+
+def hides_talk(noise: Samples) -> bool:
+    """Whether a faint recording holds talk, such as a television next door, that would come out if it were loud."""
+    return effects.rms(noise) < 10 ** (_FAINT_DB / 20) and bool(speech_spans(effects.at_level(noise, _USUAL_DB)))
 
 
 class Clip:
@@ -78,7 +85,11 @@ class Clip:
             start = int(rng.integers(len(sound)))
         sound = sound[np.clip(start, 0, len(sound) - size) :][:size]
         sound = effects.colour(rng, sound) if rng.random() < config.colour_share else sound
+        if rng.random() < config.sound_room_share:  # or else only a voice would ever be heard across a room
+            sound = effects.far_field(rng, sound, self.around.room(rng), log_uniform(rng, config.far_field_wet))
         loudness = max(effects.rms(sound), np.abs(sound).max() / 8)
+        if hides_talk(self.samples):  # as loud as a user, it would teach that distant speech is noise
+            loudness = max(loudness, 10 ** (_USUAL_DB / 20))
         self.samples = effects.amplified(sound, rng.uniform(*config.sound_level_db), loudness)
 
     def hesitate(self) -> None:

@@ -56,7 +56,7 @@ EVENT_KINDS: dict[str, dict[str, Any]] = {
 _OFF_AS_RECORDED = (
     *("hesitation_share", "gated_share", "end_refilled_share", "stretched_share"),
     *("voice_change_share", "distant_share", "room_share", "babble_share", "colour_share", "telephone_share"),
-    *("sound_share", "sound_speed_share", "fragment_share", "echo_share"),
+    *("sound_share", "sound_speed_share", "sound_room_share", "fragment_share", "echo_share"),
 )
 _FAINT_NOISE = {"noisy_share": 0.3, "snr_db": (25, 45)}
 
@@ -82,6 +82,7 @@ class SceneConfig(LineConfig):
     sound_length_s: PositiveRange = (0.4, 3.5)
     sound_peak_share: Share = Field(0.7, description="Sounds that are cut around their loudest moment.")
     sound_peak_at: Range = (0.1, 0.7)
+    sound_room_share: Share = Field(0.3, description="Sounds that are heard across a room.")
     sound_level_db: Decibels = (-8, 6)
     hesitation_share: Share = Field(0.2, description="Turns that are given pauses in mid-phrase.")
     hesitations_per_gap: NonNegativeFloat = 0.25

@@ -139,17 +139,19 @@ def _target_of(turn: Turn, playback: bool, on: TargetSteps) -> LabelTarget:
 
 def _set_no_speech(targets: Targets, where: np.ndarray, playback: bool) -> None:
     """Noise may be passed over; if it has opened a turn, that turn should be submitted and rejected."""
-    targets.set(where, probe(State.SILENCE, playback), {State.SILENCE: 1}, rate=0.6)
     targets.set(where, probe(State.LISTEN, playback), {State.SUBMIT: 1}, rate=0.2, weight=0.5)
-    targets.set(where, probe(State.SUBMIT, playback), {State.REJECT: 1}, rate=0.4)
+    for heard_over in {False, playback}:  # noise is noise whether or not the agent speaks
+        targets.set(where, probe(State.SILENCE, heard_over), {State.SILENCE: 1}, rate=0.6)
+        targets.set(where, probe(State.SUBMIT, heard_over), {State.REJECT: 1}, rate=0.4)
 
 
 def _set_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, on: TargetSteps) -> None:
-    speech, asked = within(times, turn.spans), probe(State.SILENCE, turn.playback)
-    targets.set(region, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, rate=0.25, weight=0.7)
-    if on.voice_edges:
-        near_edge = within(times, [(edge - 0.08, edge + 0.2) for span in turn.spans for edge in span])
-        targets.sampling_rate[region & near_edge, asked] = 0.8
+    speech = within(times, turn.spans)
+    near_edge = within(times, [(edge - 0.08, edge + 0.2) for span in turn.spans for edge in span])
+    for asked in {probe(State.SILENCE), probe(State.SILENCE, turn.playback)}:
+        targets.set(region, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, rate=0.25, weight=0.7)
+        if on.voice_edges:
+            targets.sampling_rate[region & near_edge, asked] = 0.8
 
 
 def _set_completeness(
