@@ -4,6 +4,7 @@ MLflow puts metrics of one name in one column and one chart, so a name says all 
 """
 
 import json
+import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -13,6 +14,7 @@ from turncue_flows.storage.workdir import Workdir
 
 _CURVE_POINTS = 400
 _BATCH = 100  # MLflow's limit for parameters
+_NAME = r"\w[\w :/-]*(\.\w+)*"
 _CONTEXTS = {"train": "training", "dev": "validation", "test": "testing"}
 
 
@@ -23,7 +25,8 @@ def curve_name(kind: str, stage: str) -> str:
 
 def flattened(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in tree.items():
-        if isinstance(value, Mapping) and value:
+        # A table by patterns stays one value, since their `*` cannot be in a name in MLflow.
+        if isinstance(value, Mapping) and value and all(re.fullmatch(_NAME, str(key)) for key in value):
             yield from flattened(value, f"{prefix}{name}.")
         else:
             yield f"{prefix}{name}", value

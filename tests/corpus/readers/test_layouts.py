@@ -48,6 +48,22 @@ def test_smart_turns_rows_keep_their_labels_and_language(tmp_path, clips):
     assert [(row.label, row.language) for row in rows] == [("complete", "en"), ("incomplete", "zh")]
 
 
+@pytest.mark.parametrize(
+    ("names", "sources"),
+    [
+        (["speechocean762", "clinc150", "an4"], {"speechocean762", "clinc150", "an4"}),
+        (["00000", "train-00001-of-00100", "part_100", "chunk001"], {"corpora"}),
+        (["part099", "part100", "speechocean762"], {"corpora", "speechocean762"}),
+    ],
+)
+def test_shards_are_one_source_and_a_name_that_ends_in_a_number_is_its_own(tmp_path, clips, names, sources):
+    (folder := tmp_path / "corpora").mkdir()
+    for name in names:
+        table = pa.Table.from_pylist([{"id": name, "audio": {"bytes": clips[0].read_bytes(), "path": "a.wav"}}])
+        pq.write_table(table, folder / f"{name}.parquet")
+    assert {row.source for row in read(folder)[0]} == sources
+
+
 def test_folders_that_are_named_after_labels_give_them(tmp_path, speech):
     names = {"eng/complete-midfiller/a.flac": "complete", "eng/incomplete-endfiller/b.flac": "incomplete"}
     for name in names:

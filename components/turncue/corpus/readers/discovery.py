@@ -1,5 +1,7 @@
 """The files under a path that was given as data, for audio and tape recipes alike."""
 
+import glob
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -24,7 +26,14 @@ def audio_among(paths: Iterable[Path]) -> list[Path]:
 
 def source_in(folder: Path, table: Path) -> str:
     """Shards are named by number, and make one source; a file with a plain name is a source of its own."""
-    return folder.name if folder.is_dir() and table.stem[-3:].isdigit() else table.stem
+    return folder.name if folder.is_dir() and _is_shard(table) else table.stem
+
+
+def _is_shard(table: Path) -> bool:
+    """`part100` is one if it has fellows. Alone, the number belongs to the name, as in `speechocean762`."""
+    if named := re.fullmatch(r"(.*[^\W\d_])[1-9]\d{2,}", table.stem):
+        return any(other != table for other in table.parent.glob(f"{glob.escape(named[1])}[0-9]*{table.suffix}"))
+    return table.stem[-3:].isdigit()
 
 
 def _hidden(path: Path) -> bool:

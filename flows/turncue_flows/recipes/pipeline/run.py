@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any, Generic
 
@@ -157,11 +156,6 @@ class Run(Generic[OfKind]):
         incidental: dict[str, Any] = dict.fromkeys(("data_workers", "cache_days", "check_room", "canary"), True)
         settings = self.recipe.model_dump(mode="json", exclude=incidental | {"compute": {"threads"}, "data": {"paths"}})
         settings["data_hash"] = self.results["version"].key
-        # Each as one value, since a pattern's `*` cannot be in the name of an MLflow parameter.
-        by_pattern = ("sources", "pause_weights", "pauses_count_after_s", "source_weights")
-        for section, name in product(("data", "train", "tune"), by_pattern):
-            if name in (settings.get(section) or {}):
-                settings[section][name] = str(settings[section][name])
         identity = fingerprint([settings, self.start_weights, self.code])
         tracker = Tracker(self.workdir, identity, self.recipe.name, settings)
         tracker.log_dataset(self.dataset_tags, self.results["version"].summary["splits"])
