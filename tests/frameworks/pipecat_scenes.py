@@ -13,21 +13,17 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 from pipecat.audio.dtmf.types import KeypadEntry
-from pipecat.audio.utils import create_stream_resampler
 from pipecat.frames import frames
 from pipecat.observers.user_bot_latency_observer import UserBotLatencyObserver
-from pipecat.services.cartesia.stt import CartesiaSTTService
-from pipecat.services.elevenlabs.stt import ElevenLabsRealtimeSTTService
 from pipecat.services.openai.realtime import events
 from pipecat.services.openai.realtime.llm import OpenAIRealtimeLLMService
-from pipecat.services.openai.stt import OpenAIRealtimeSTTService, OpenAISTTService
 from pipecat.turns.user_mute import AlwaysUserMuteStrategy
 
 import in_pipecat
 from in_pipecat import Scenes, given
+from pipecat_services import RECOGNISERS, recognised_by, steady
 from realtime_server import RealtimeServer
 from scenes import GROUPS, Call, clip, dictate
-from vendors import Vendors
 
 
 def recordings(name, count, *filters):
@@ -212,57 +208,11 @@ async def a_phone_number_with_long_pauses_is_one_turn(call):
 # Recognisers that wait for the VAD
 
 
-def steady(service):
-    """Pipecat 1.15's resampler drops the 70 ms that it holds whenever a busy machine stalls it for 0.2 s."""
-    service._resampler = create_stream_resampler(clear_after_secs=None)
-    return service
-
-
-def openai_realtime(host):
-    return steady(OpenAIRealtimeSTTService(api_key="key", base_url=f"ws://{host}/v1/realtime"))
-
-
-def openai_segmented(host):
-    return OpenAISTTService(api_key="key", base_url=f"http://{host}/v1")
-
-
-def elevenlabs(host):
-    class WithoutTLS(ElevenLabsRealtimeSTTService):
-        async def _websocket_connect(self, uri, **options):
-            return await super()._websocket_connect(uri.replace("wss:", "ws:"), **options)
-
-    return WithoutTLS(api_key="key", base_url=host)
-
-
-def cartesia(host):
-    return CartesiaSTTService(api_key="key", base_url=f"ws://{host}")
-
-
-def deepgram(host):
-    pytest.importorskip("deepgram")
-    from pipecat.services.deepgram.stt import DeepgramSTTService
-
-    service = DeepgramSTTService(api_key="key", base_url=f"ws://{host}")
-    # Given an address that it cannot use, Pipecat 1.15 falls back on Deepgram's own.
-    url = getattr(service, "_url", None) or service._client._client_wrapper.get_environment().production
-    assert url.startswith(f"ws://{host}")
-    return service
-
-
-def recognised_by(service):
-    @asynccontextmanager
-    async def setting(call):
-        async with Vendors(["finished-1"]).running() as host:
-            yield {"stt": service(host)}
-
-    return setting
-
-
 async def every_word_is_transcribed(call):
     await is_answered_once(call, await call.say("finished-1", None))
 
 
-for service in (openai_realtime, openai_segmented, elevenlabs, cartesia, deepgram):
+for service in RECOGNISERS:
     SCENES.add(recognised_by(service), f"every_word_is_transcribed_by_{service.__name__}")(every_word_is_transcribed)
 
 

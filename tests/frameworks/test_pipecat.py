@@ -20,6 +20,7 @@ import pipecat_scenes
 import scenes
 from in_pipecat import Scenes, given
 from pipecat_scenes import ask, is_answered_once
+from pipecat_services import openai_segmented, recognised_by
 from runner import check, chosen, each_of, play_all
 from scenes import GROUPS, dictate
 from turncue import Detector, TurncueError
@@ -145,7 +146,7 @@ def with_analyzer(call, keeps_silero=False):
 
 @asynccontextmanager
 async def analyzer_and_segmented_stt(call):
-    async with pipecat_scenes.recognised_by(pipecat_scenes.openai_segmented)(call) as options:
+    async with recognised_by(openai_segmented)(call) as options:
         yield options | {"turns": with_analyzer}
 
 
