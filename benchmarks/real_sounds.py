@@ -16,15 +16,17 @@ import soundfile
 import typer
 
 from turncue import Detector
-from turncue.audio.effects import room_tone
+from turncue.audio.effects import at_level, coloured_noise, far_field, room_tone, synthetic_room
 from turncue.core.clock import Samples, to_samples
 from turncue.corpus.pools import talk_pools
 from turncue.corpus.schema import Label, Row, read_rows
+from turncue.turnfsm.data.augmentations import hides_talk
 from turncue.turnfsm.data.pauses import in_a_row
 
 _BEFORE_S, _AFTER_S, _BATCH = 1.0, 3.2, 32
 _GAP_S = (0.2, 0.6)
 _STRETCH_S = 0.5  # a shorter one is often a breath or a hum
+_SIMULATED, _SIMULATED_S, _LEVEL_DB, _SNR_DB, _WET = 200, (0.5, 1.5), (-50, -25), (8, 30), (1, 4)
 
 
 class Trial(NamedTuple):
@@ -51,6 +53,20 @@ def _distant_stretches(data: Path) -> Iterator[Samples]:
                 yield samples[to_samples(turn["start"]) : to_samples(turn["end"])]
 
 
+def _simulated_stretches(data: Path) -> Iterator[Samples]:
+    """The meetings have no dev split. These are the starts of unscripted utterances across a room, some overlapping."""
+    rng, starts = np.random.default_rng(0), list[Samples]()
+    for record in pq.read_table(data / "speech/narratives.parquet").to_pylist():
+        samples, longest_s = _decoded(record["audio"]), _SIMULATED_S[1]
+        spoken = [one["start"] for one in record["utterances"] if one["end"] - one["start"] > longest_s]
+        starts += [samples[to_samples(start) :][: to_samples(longest_s)].copy() for start in spoken]
+    for _ in range(_SIMULATED):
+        size, talkers = to_samples(rng.uniform(*_SIMULATED_S)), rng.integers(len(starts), size=rng.choice([1, 1, 2]))
+        talk = np.sum([at_level(np.resize(starts[index], size), 0) for index in talkers], axis=0)
+        heard = at_level(far_field(rng, talk, synthetic_room(rng), rng.uniform(*_WET)), 0)
+        yield at_level(heard + at_level(coloured_noise(rng, size, 1), -rng.uniform(*_SNR_DB)), rng.uniform(*_LEVEL_DB))
+
+
 def _threes(acknowledgements: Sequence[Row]) -> Iterator[Row]:
     by_speaker, rng = defaultdict(list), np.random.default_rng(0)
     for row in acknowledgements:
@@ -68,9 +84,10 @@ def trials(corpora: Path, data: Path, split: str) -> Iterator[Trial]:
     words = [row for row in rows if row.source == "commands"]
     acknowledgements = [row for row in talk["backchannel"] if row.source == "getgoing" or row.text == "yes"]
     yield Trial("one-word answers", heard(words), False)
-    if split == "test":  # the meetings have no other split
-        yield Trial("distant speech", list(_distant_stretches(data)), False)
-    yield Trial("household noise and music", _noises(data, "household", split) + _noises(data, "music", split), False)
+    yield Trial("distant speech", list((_distant_stretches if split == "test" else _simulated_stretches)(data)), False)
+    noises = _noises(data, "household", split) + _noises(data, "music", split)
+    yield Trial("household noise and music", noises, False)
+    yield Trial("those of them with faint talk", list(filter(hides_talk, noises)), False)
     yield Trial("coughs", coughs, False)
     yield Trial("requests", heard([row for row in talk["request"] if row.source != "commands"]), True)
     yield Trial('"stop" and "no"', heard([row for row in words if row.text in ("stop", "no")]), True)

@@ -12,14 +12,19 @@ data:
     synthetic*: {teacher: false, copies: 2}
     esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
     coughs: {role: noise, copies: 3, as_recorded: 1}
-    household: {role: noise, as_recorded: 1}
+    household: {role: noise, copies: 2, as_recorded: 1}
     music: {role: noise}
     "*impulse_response*": {role: impulse_response}
     "*": {teacher: false}
 # Its scores only keep the holds that sound like ends from being stretched.
 label: {teacher: whisper}
 sleep: {}
-scenes: {copies: 1, length_s: 10, overlap_hours: 4, replay_sample: false}
+scenes:
+  copies: 1
+  length_s: 10
+  overlap_hours: 5
+  replay_sample: false
+  events: {backchannels: {weight: 12}, noise: {weight: 22}}
 train:
   epochs: 1
   pause_weights:

@@ -10,7 +10,7 @@ import yaml
 
 from turncue import TurncueError
 from turncue.audio.effects import at_level, coloured_noise, rms
-from turncue.audio.spans import levels_db
+from turncue.audio.spans import levels_db, within
 from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label, flac_audio
 from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EVENT_KINDS
@@ -116,6 +116,17 @@ def test_sounds_ring_on_across_a_room(sample_rows):
     assert audible_frames(1) > 2 * audible_frames(0)
 
 
+def test_a_second_voice_joins_the_first_and_leaves_the_silence_alone(sample_rows):
+    def scene(level_db):
+        settings = ["events.far_field.augment=[excerpt, crosstalk, pad]", f"crosstalk_db=[{level_db}, {level_db}]"]
+        return scenes_with(sample_rows, *only("far_field"), "crosstalk_share=1", *settings, overlap_s=10)[0]
+
+    (alone, turns), (both, _) = scene(-200), scene(-6)
+    spoken = within(np.arange(len(alone)) / 16000, [span for turn in turns for span in turn.spans])
+    assert 20 * np.log10(rms((both - alone)[spoken])) == pytest.approx(-26, abs=2)
+    assert rms((both - alone)[~spoken]) < 1e-4
+
+
 def test_babble_fills_the_silence_at_the_level_asked_for(sample_rows):
     def quietest_db(*settings):
         ((audio, _),) = scenes_with(sample_rows, *only("brief"), *settings, overlap_s=1)
@@ -137,7 +148,7 @@ def test_the_table_drives_turn_scenes_too(sample_rows):
 
 @pytest.mark.parametrize("augment", [[], *([name] for name in AUGMENTATIONS), list(AUGMENTATIONS)], ids=str)
 def test_any_choice_of_augmentations_keeps_turns_in_order_and_inside_the_audio(sample_rows, augment):
-    always = [f"{name}_share=1" for name in ("hesitation", "echo", "echo_before")]
+    always = [f"{name}_share=1" for name in ("hesitation", "crosstalk", "echo", "echo_before")]
     kind = f"events.any={{weight: 1, rows: [speech, noise], augment: {augment}}}"
     for audio, turns in scenes_with(sample_rows, *only(None), *always, kind, overlap_s=20):
         edges = [0, *(edge for turn in turns for span in turn.spans for edge in span), len(audio) / 16000]

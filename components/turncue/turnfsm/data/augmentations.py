@@ -4,9 +4,10 @@ from typing import Self
 
 import numpy as np
 from numpy.random import Generator
+from scipy.signal.windows import tukey
 
 from turncue.audio import effects
-from turncue.core.clock import SAMPLE_RATE, Samples, to_samples
+from turncue.core.clock import SAMPLE_RATE, Samples, Span, to_samples
 from turncue.corpus.labelling.vad import speech_spans
 from turncue.corpus.pools import Surroundings
 from turncue.corpus.schema import Label, Row
@@ -14,7 +15,7 @@ from turncue.turnfsm.data.pauses import fragment_of, in_a_row, log_uniform, reti
 from turncue.turnfsm.data.scene_config import AUGMENTATIONS, EventKind, SceneConfig
 from turncue.turnfsm.data.timeline import Turn
 
-_BRIEF_S = 1.2
+_BRIEF_S, _FADED_SHARE = 1.2, 0.1
 _MARGIN_S, _RING_S, _ECHO_HEAD_START_S = 0.1, 0.3, 0.3
 _USUAL_DB, _FAINT_DB = -30, -45  # of a recording, in dBFS
 
@@ -22,6 +23,10 @@ _USUAL_DB, _FAINT_DB = -30, -45  # of a recording, in dBFS
 def hides_talk(noise: Samples) -> bool:
     """Whether a faint recording holds talk, such as a television next door, that would come out if it were loud."""
     return effects.rms(noise) < 10 ** (_FAINT_DB / 20) and bool(speech_spans(effects.at_level(noise, _USUAL_DB)))
+
+
+def _spoken(samples: Samples, spans: list[Span]) -> Samples:
+    return np.concatenate([samples[to_samples(start) : to_samples(end) + 1] for start, end in spans])
 
 
 class Clip:
@@ -70,8 +75,8 @@ class Clip:
             turn.spans = [(start / speed, end / speed) for start, end in turn.spans]
             turn.intent_time = turn.intent_time and turn.intent_time / speed
             self.word_ends = [end / speed for end in self.word_ends]
-        spoken = np.concatenate([self.samples[to_samples(start) : to_samples(end) + 1] for start, end in turn.spans])
-        self.samples = effects.amplified(self.samples, rng.uniform(*config.voice_level_db), effects.rms(spoken))
+        loudness = effects.rms(_spoken(self.samples, turn.spans))
+        self.samples = effects.amplified(self.samples, rng.uniform(*config.voice_level_db), loudness)
 
     def _change_sound(self) -> None:
         """A few hundred noises have to stand for all, so each is heard at many pitches, and often at its loudest."""
@@ -113,6 +118,17 @@ class Clip:
         else:
             self.samples = self.samples[: to_samples(last)]
         self.turn = turn.cut_at(last).later(-first)
+
+    def crosstalk(self) -> None:
+        """Someone else talks at the same time. Without it, two voices at once would pass for babble or a cough."""
+        rng, config = self.rng, self.config
+        if self.turn.label.is_speech and self.around.pool("request") and rng.random() < config.crosstalk_share:
+            other = self.around.row(rng, "request")
+            voice = _spoken(other.samples(), other.spans)
+            for start, end in self.turn.spans:
+                own = self.samples[to_samples(start) : to_samples(end)]
+                over = np.resize(np.roll(voice, rng.integers(len(voice))), len(own)) * tukey(len(own), _FADED_SHARE)
+                own += effects.amplified(over, rng.uniform(*config.crosstalk_db), effects.rms(voice))
 
     def far_field(self) -> None:
         rng, config, self.turn.distant = self.rng, self.config, True

@@ -11,7 +11,9 @@ from turncue.corpus.pools import Pool
 Factor = Annotated[float, Field(ge=0.5, le=2)]
 Factors = Annotated[tuple[Factor, Factor], ASCENDING]
 # Each is a method of `Clip`, in augmentations.py. They run in this order.
-Augmentation = Literal["hesitate", "excerpt", "far_field", "retime", "pad", "distant", "echo", "echo_before"]
+Augmentation = Literal[
+    "hesitate", "excerpt", "crosstalk", "far_field", "retime", "pad", "distant", "echo", "echo_before"
+]
 AUGMENTATIONS = get_args(Augmentation)
 
 
@@ -37,7 +39,7 @@ _WHOLE = {"augment": ("hesitate", "retime", "distant", "echo"), "always_playback
 _WHOLE |= {"lead_s": (0, 0.5), "long_lead_s": (0, 7), "first_long_lead_share": 0.05}
 # If only requests were far-field, the voices that say backchannels would always count as near.
 _ANY_VOICE = {"rows": ("request", "request", "late", "brief", "backchannel"), "keep_twice_share": 1 / 3}
-_FAR = {"augment": ("excerpt", "far_field", "pad"), "gain_db": (-16, 2)}  # level alone must not give it away
+_FAR = {"augment": ("excerpt", "crosstalk", "far_field", "pad"), "gain_db": (-16, 2)}  # level must not give it away
 EVENT_KINDS: dict[str, dict[str, Any]] = {
     "turn": {"rows": ("speech",), **_WHOLE},
     "fragment": {"rows": ("speech",), "one_word": True, **_WHOLE},
@@ -98,6 +100,8 @@ class SceneConfig(LineConfig):
     after_finished_s: Range = (0.8, 2)
     after_unfinished_s: Range = (1.2, 3)
     after_holds_s: Range = (0.6, 1.2)
+    crosstalk_share: Share = Field(0.35, description="Far-field talk in which a second voice joins.")
+    crosstalk_db: Decibels = (-14, -2)
     loudspeaker_share: Share = 0.4
     far_field_wet: PositiveRange = (1, 5)
     in_a_row_gap_s: Range = (0.1, 0.8)

@@ -137,21 +137,27 @@ def _target_of(turn: Turn, playback: bool, on: TargetSteps) -> LabelTarget:
     return _BY_LABEL[Label.NOT_ADDRESSED if on.far_field_unaddressed and turn.distant and playback else turn.label]
 
 
+def _either_way(state: State, playback: bool) -> list[tuple[int, float]]:
+    """The probes, each with its share of the asking. Speech and noise over the agent would be the same without it."""
+    return [(probe(state), 0.5), (probe(state, playback=True), 0.5)] if playback else [(probe(state), 1)]
+
+
 def _set_no_speech(targets: Targets, where: np.ndarray, playback: bool) -> None:
     """Noise may be passed over; if it has opened a turn, that turn should be submitted and rejected."""
     targets.set(where, probe(State.LISTEN, playback), {State.SUBMIT: 1}, rate=0.2, weight=0.5)
-    for heard_over in {False, playback}:  # noise is noise whether or not the agent speaks
-        targets.set(where, probe(State.SILENCE, heard_over), {State.SILENCE: 1}, rate=0.6)
-        targets.set(where, probe(State.SUBMIT, heard_over), {State.REJECT: 1}, rate=0.4)
+    for asked, share in _either_way(State.SILENCE, playback):
+        targets.set(where, asked, {State.SILENCE: 1}, rate=0.6 * share)
+    for asked, share in _either_way(State.SUBMIT, playback):
+        targets.set(where, asked, {State.REJECT: 1}, rate=0.4 * share)
 
 
 def _set_voice(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, on: TargetSteps) -> None:
     speech = within(times, turn.spans)
     near_edge = within(times, [(edge - 0.08, edge + 0.2) for span in turn.spans for edge in span])
-    for asked in {probe(State.SILENCE), probe(State.SILENCE, turn.playback)}:
-        targets.set(region, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, rate=0.25, weight=0.7)
+    for asked, share in _either_way(State.SILENCE, turn.playback):
+        targets.set(region, asked, {State.LISTEN: speech, State.SILENCE: ~speech}, rate=0.25 * share, weight=0.7)
         if on.voice_edges:
-            targets.sampling_rate[region & near_edge, asked] = 0.8
+            targets.sampling_rate[region & near_edge, asked] = 0.8 * share
 
 
 def _set_completeness(
