@@ -1,4 +1,4 @@
-description: Trains stage two again, on real callers. From the model of release 0.1.0, it gives the bundled one.
+description: Trains stage two again, on real callers. From the model of release 0.1.0, it gives one like the bundled one.
 start_from: bundled
 data:
   dev_share: 0
@@ -12,19 +12,14 @@ data:
     synthetic*: {teacher: false, copies: 2}
     esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
     coughs: {role: noise, copies: 3, as_recorded: 1}
-    household: {role: noise, copies: 2, as_recorded: 1}
+    household: {role: noise, as_recorded: 1}
     music: {role: noise}
     "*impulse_response*": {role: impulse_response}
     "*": {teacher: false}
 # Its scores only keep the holds that sound like ends from being stretched.
 label: {teacher: whisper}
 sleep: {}
-scenes:
-  copies: 1
-  length_s: 10
-  overlap_hours: 5
-  replay_sample: false
-  events: {backchannels: {weight: 12}, noise: {weight: 22}}
+scenes: {copies: 1, length_s: 10, overlap_hours: 4, replay_sample: false}
 train:
   epochs: 1
   pause_weights:
@@ -43,5 +38,11 @@ train:
   teacher_weight: 0
   feature_dropout: 0.3
   checkpoint_steps: 1000
-evaluate: {smart_turn: true, wait_budgets_s: {low: 0.9, medium: 0.6, high: 0.45}}
+evaluate:
+  smart_turn: true
+  wait_budgets_s: {low: 0.9, medium: 0.6, high: 0.45}
+  # Chosen on dev rows and simulated far-field talk.
+  thresholds:
+    interrupt: 0.75
+    barge_in: {faint_trust: 1, faint_not_addressed: 0.05, far_field: 0.05, accept: 0.9, mean_accept: 0.7}
 gate: {min_turns_ended: 0.99, max_mean_wait_s: 0.7, max_noise_accepted: 0.03}
