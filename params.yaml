@@ -66,6 +66,7 @@ scenes:
   sound_length_s: [0.4, 3.5]
   sound_peak_share: 0.7
   sound_peak_at: [0.1, 0.7]
+  sound_room_share: 0.3
   sound_level_db: [-8.0, 6.0]
   hesitation_share: 0.2
   hesitations_per_gap: 0.25
@@ -81,6 +82,8 @@ scenes:
   after_finished_s: [0.8, 2.0]
   after_unfinished_s: [1.2, 3.0]
   after_holds_s: [0.6, 1.2]
+  crosstalk_share: 0.35
+  crosstalk_db: [-14.0, -2.0]
   loudspeaker_share: 0.4
   far_field_wet: [1.0, 5.0]
   in_a_row_gap_s: [0.1, 0.8]
@@ -138,6 +141,7 @@ evaluate:
     low: 0.9
     medium: 0.67
     high: 0.45
+  thresholds: {}
   max_dev_rows: 1000
   max_test_rows: 5000
   report_clips: 0
