@@ -30,6 +30,11 @@ def at_level(samples: Samples, level_db: float) -> Samples:
     return amplified(samples, level_db, rms(samples))
 
 
+def looped(rng: Generator, samples: Samples, size: int) -> Samples:
+    """From a random place, and round again as often as it takes."""
+    return np.resize(np.roll(samples, rng.integers(len(samples))), size)
+
+
 def _shaped_noise(rng: Generator, size: int, hertz: np.ndarray, magnitude: np.ndarray) -> Samples:
     length = fft.next_fast_len(max(size, 256), real=True)
     shape = np.interp(fft.rfftfreq(length, 1 / SAMPLE_RATE), hertz, magnitude).astype(np.float32)

@@ -38,7 +38,7 @@ class LineConfig(Config):
 
 def _babble(size: int, around: Surroundings, rng: Generator) -> Samples:
     voices = (effects.at_level(around.row(rng, "request").samples(), 0) for _ in range(rng.integers(*_BABBLERS)))
-    talk = np.sum([np.resize(np.roll(voice, rng.integers(len(voice))), size) for voice in voices], axis=0)
+    talk = np.sum([effects.looped(rng, voice, size) for voice in voices], axis=0)
     return effects.reverberate(talk, around.room(rng), rng.uniform(*_BABBLE_WET))
 
 

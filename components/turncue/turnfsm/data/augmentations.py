@@ -127,7 +127,7 @@ class Clip:
             voice = _spoken(other.samples(), other.spans)
             for start, end in self.turn.spans:
                 own = self.samples[to_samples(start) : to_samples(end)]
-                over = np.resize(np.roll(voice, rng.integers(len(voice))), len(own)) * tukey(len(own), _FADED_SHARE)
+                over = effects.looped(rng, voice, len(own)) * tukey(len(own), _FADED_SHARE)
                 own += effects.amplified(over, rng.uniform(*config.crosstalk_db), effects.rms(voice))
 
     def far_field(self) -> None:
