@@ -16,7 +16,7 @@ from turncue.evaluation.traces import Trace
 # Below one half the detector would be a mere timer, which looks good on data that has few long hesitations.
 _ENDS = (0.5, 0.55, 0.6, 0.65, 0.7, 0.75, 0.8, 0.83, 0.85, 0.88, 0.9, 0.93)
 _MIN_SILENCES_S = (0.16, 0.24, 0.32, 0.4, 0.48, 0.56, 0.64)
-ENDING_BELOW_END = 0.2
+_ENDING_BELOW_END = 0.2
 # A tenth of a second of waiting is worth a point of cut-offs. This also settles ties on small data.
 CUTOFFS_PER_SECOND = 0.1
 _ENOUGH_TURNS, _SPARE_ODDS, _STRICTEST_ACCEPT = 300, 10, 0.9
@@ -45,13 +45,16 @@ def calibrate(
         return policies
     for eagerness, budget_s in wait_budgets_s.items():
         candidates = [
-            policies[eagerness].with_settings(
-                {"end": end, "ending": round(max(0, end - ENDING_BELOW_END), 2), "min_silence_s": quiet} | fixed
-            )
+            policies[eagerness].with_settings({"end": end, "ending": ending_for(end), "min_silence_s": quiet} | fixed)
             for end, quiet in product([fixed["end"]] if "end" in fixed else _ENDS, _MIN_SILENCES_S)
         ]
         policies[eagerness] = min(candidates, key=lambda policy: _cost(turns, model, policy, budget_s))
     return policies
+
+
+def ending_for(end: float) -> float:
+    """The threshold for `turn_ending`. Near zero, every pause would get that event."""
+    return round(max(end - _ENDING_BELOW_END, end / 2), 2)
 
 
 def why_not_calibrated(traces: Sequence[Trace]) -> str | None:

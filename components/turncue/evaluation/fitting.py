@@ -16,7 +16,7 @@ import numpy as np
 from turncue.bundle.policy import Eagerness, Policy
 from turncue.core.clock import STEP_S
 from turncue.core.errors import TurncueError
-from turncue.evaluation.calibration import CUTOFFS_PER_SECOND, ENDING_BELOW_END, calibrate
+from turncue.evaluation.calibration import CUTOFFS_PER_SECOND, calibrate, ending_for
 from turncue.evaluation.metrics.behaviour import clip_ratios, scored_holds
 from turncue.evaluation.reports.balance import ENOUGH_HOLDS
 from turncue.evaluation.reports.report import MODEL, counts
@@ -56,9 +56,9 @@ class _Shape(NamedTuple):
         return abs(self.end - other.end) / 0.1 + abs(log2(self.grace_s / other.grace_s))
 
     def policy(self, base: Policy, steps: int) -> Policy:
-        silence_s, ending = round(steps * STEP_S, 2), round(max(self.end - ENDING_BELOW_END, self.end / 2), 2)
+        silence_s = round(steps * STEP_S, 2)
         times = {"min_silence_s": silence_s, "timeout_s": round(silence_s + self.grace_s, 2)}
-        return base.model_copy(update={"end": self.end, "ending": ending} | times)
+        return base.model_copy(update={"end": self.end, "ending": ending_for(self.end)} | times)
 
 
 class _Figures(NamedTuple):

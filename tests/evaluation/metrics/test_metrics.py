@@ -114,6 +114,11 @@ def test_thresholds_that_are_given_hold_and_the_rest_are_kept_or_chosen_around_t
     assert chosen["medium"].ending == (0.41 if turns == 20 else Policy().ending)
 
 
+def test_a_low_threshold_for_the_end_does_not_make_every_pause_an_ending():
+    chosen = calibrate([traced(0, 1)] * 20, MODEL, {"medium": 0.6}, {"medium": Policy()}, {"end": 0.2})
+    assert chosen["medium"].ending == 0.1
+
+
 def test_too_few_holds_leave_the_thresholds_alone():
     assert calibrate([traced(0, 1)] * 19, MODEL, {"medium": 0.6}, {"medium": Policy(end=0.77)})["medium"].end == 0.77
 
