@@ -127,10 +127,10 @@ train:
     intent_onset: true
     forget_ended_turns: true
   teacher_weight: 0.35
-  feature_dropout: 0.1
-  max_scene_steps: 600
   pause_weights: {}
   pauses_count_after_s: {}
+  feature_dropout: 0.1
+  max_scene_steps: 600
   tasks: both
   single_path: false
 tune: null

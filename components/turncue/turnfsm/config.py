@@ -32,6 +32,10 @@ class TargetSteps(Config):
 class TargetSchedule(Schedule):
     targets: TargetSteps = TargetSteps()
     teacher_weight: float = Field(0.35, ge=0, le=1, description="The label teacher's share of a target that it has.")
+    pause_weights: dict[str, NonNegativeFloat] = Field({}, description="How much each source's pauses count.")
+    pauses_count_after_s: dict[str, NonNegativeFloat] = Field(
+        {}, description="By source, how much of the start of each pause teaches nothing about ends."
+    )
 
 
 class DistilConfig(TargetSchedule):
@@ -46,10 +50,6 @@ class AlignConfig(Schedule):
 class StateConfig(TargetSchedule):
     feature_dropout: float = Field(0.1, ge=0, lt=1)
     max_scene_steps: PositiveInt = Field(600, description="Longer scenes are trained on in pieces.")
-    pause_weights: dict[str, NonNegativeFloat] = Field({}, description="How much each source's pauses count.")
-    pauses_count_after_s: dict[str, NonNegativeFloat] = Field(
-        {}, description="By source, how much of the start of each pause teaches nothing about ends."
-    )
     tasks: Literal["both", "completeness", "rejection"] = Field("both", description="The other gets a fixed answer.")
     single_path: bool = Field(False, description="Ask about ends and validity only along the labelled path.")
 

@@ -7,8 +7,8 @@ from turncue.audio.spans import within
 from turncue.core.clock import step_ends
 from turncue.core.states import State, probe
 from turncue.corpus.schema import Label
-from turncue.turnfsm.config import StateConfig, TargetSteps
-from turncue.turnfsm.data.targets import targets_for, weigh_sources
+from turncue.turnfsm.config import DistilConfig, StateConfig, TargetSteps
+from turncue.turnfsm.data.targets import targets_for
 from turncue.turnfsm.data.timeline import Turn
 
 STEPS = 600
@@ -94,9 +94,9 @@ def test_a_source_can_count_for_less_and_only_late_in_its_pauses():
         Turn(Label.COMPLETE, [(1, 2), (3.5, 4)], [None, None], False, source="Synthetic-piper"),
         Turn(Label.COMPLETE, [(7, 8)], [None], False, source="calls"),
     ]
-    config = StateConfig(pause_weights={"synthetic*": 0.5}, pauses_count_after_s={"synthetic*": 0.6})
-    plain, weighed, times = targets_for(turns, 130, config), targets_for(turns, 130, config), step_ends(130) - 0.03
-    weigh_sources(weighed, turns, config)
+    config = DistilConfig(pause_weights={"synthetic*": 0.5}, pauses_count_after_s={"synthetic*": 0.6})
+    plain, weighed = targets_for(turns, 130, DistilConfig()), targets_for(turns, 130, config)
+    times = step_ends(130) - 0.03
     factors = np.ones(plain.weight.shape)
     factors[within(times, [(1, 7)]), END] = 0
     factors[within(times, [(2.6, 3.5), (4.6, 7)]), END] = 0.5

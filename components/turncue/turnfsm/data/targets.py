@@ -16,7 +16,7 @@ from turncue.core.clock import step_ends
 from turncue.core.states import PROBE_COUNT, State, probe
 from turncue.corpus.rules import first_match
 from turncue.corpus.schema import Label
-from turncue.turnfsm.config import StateConfig, TargetSchedule, TargetSteps
+from turncue.turnfsm.config import TargetSchedule, TargetSteps
 from turncue.turnfsm.data.timeline import Turn
 
 _ANSWER_LAG_S = 0.03  # a step answers for the moment this long before its end
@@ -88,18 +88,16 @@ def targets_for(turns: list[Turn], steps: int, config: TargetSchedule, hold_weig
             _set_overlap(targets, turn, times, region & ~forgotten, on)
         if on.forget_ended_turns:  # a turn that is over says nothing about what is next heard over the agent
             targets.set(region & forgotten, probe(State.LISTEN, playback=True), {State.SUBMIT: 1}, rate=0.15)
+        _weigh_source(targets, turn, times, region, config)
     return targets
 
 
-def weigh_sources(targets: Targets, turns: list[Turn], config: StateConfig) -> None:
-    """Sets how much each source has to say about the ends of turns."""
-    times, weight = step_ends(len(targets.weight)) - _ANSWER_LAG_S, targets.weight[:, probe(State.LISTEN)]
-    for turn, region in _with_regions(turns, times):
-        if not turn.label.is_speech:
-            continue
-        weight[region] *= first_match(turn.source, config.pause_weights, 1)
-        if after_s := first_match(turn.source, config.pauses_count_after_s, 0):
-            weight[region & within(times, [(start, end + after_s) for start, end in turn.spans])] = 0
+def _weigh_source(targets: Targets, turn: Turn, times: np.ndarray, region: np.ndarray, config: TargetSchedule) -> None:
+    """Sets how much the turn's source has to say about the ends of turns."""
+    weight = targets.weight[:, probe(State.LISTEN)]
+    weight[region] *= first_match(turn.source, config.pause_weights, 1)
+    if after_s := first_match(turn.source, config.pauses_count_after_s, 0):
+        weight[region & within(times, [(start, end + after_s) for start, end in turn.spans])] = 0
 
 
 def labelled_path(turns: list[Turn], steps: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from turncue.pretrained.memory import Memory
 from turncue.training.objective import Batch, Example, Examples, Objective
 from turncue.turnfsm.config import StateConfig
 from turncue.turnfsm.data.store import SceneStore
-from turncue.turnfsm.data.targets import drop_task, keep_to_path, labelled_path, targets_for, weigh_sources
+from turncue.turnfsm.data.targets import drop_task, keep_to_path, labelled_path, targets_for
 from turncue.turnfsm.model.architecture import FRAMES_PER_STEP
 from turncue.turnfsm.model.predictor import Predictor
 
@@ -47,7 +47,6 @@ class ProbedScenes(Examples):
         scene, piece = self._pieces[index]
         turns, step_weights, config = self._features.turns(scene), self._features.step_weights(scene), self._config
         targets = targets_for(turns, len(step_weights), config, self._hold_weights[scene])
-        weigh_sources(targets, turns, config)
         if config.single_path:
             keep_to_path(targets, turns)
         if config.tasks != "both":
