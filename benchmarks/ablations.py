@@ -1,6 +1,6 @@
 """Runs the ablation recipes and prints their table. Its arguments go to `turncue run`, as in --data corpora/.
 
-They share the stages before stage two with `small`, so run them in its workdir.
+They share their scenes and their encoder, so run them all in one workdir.
 """
 
 import json

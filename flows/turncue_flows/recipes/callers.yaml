@@ -10,12 +10,14 @@ data:
     common_voice_en: {as_recorded: 1}
     common_voice*: {teacher: false, copies: 0, as_recorded: 1}
     synthetic*: {teacher: false, copies: 2}
+    commands: {teacher: false}
+    acted_replies: {teacher: false}
+    echo_residue: {teacher: false}
     esc10: {role: noise, dev_share: 0.05, test_share: 0.25}
     coughs: {role: noise, copies: 3, as_recorded: 1}
     household: {role: noise, as_recorded: 1}
     music: {role: noise}
     "*impulse_response*": {role: impulse_response}
-    "*": {teacher: false}
 # Its scores only keep the holds that sound like ends from being stretched.
 label: {teacher: whisper}
 sleep: {}

@@ -1,44 +1,34 @@
-description: The base of the bundled model, from pretrained models and the corpora that its model card lists.
+description: A whole model in one run, from pretrained models and the corpora that the model card lists.
+extends: callers
+start_from: null
 data:
-  dev_share: 0
-  test_share: 0
   sources:
-    librispeech*: {role: holds, copies: 2, dev_share: 0.05}
-    common_voice*: {copies: 4}
-    # The teacher takes most pauses between digits for ends.
-    synthetic-kokoro-dictation: {teacher: false, copies: 3}
-    synthetic-piper-dictation: {teacher: false, copies: 2}
-    synthetic-kokoro-*: {copies: 4}
-    wake_words: {copies: 2}
-    esc10: {role: noise, copies: 4, dev_share: 0.05, test_share: 0.25}
-    "*impulse_response*": {role: impulse_response}
+    librispeech*: {role: holds, teacher: false}
+    common_voice_en: {copies: 2}
     speechocean762: {use: held_out}
     an4: {use: held_out}
     coffee_orders: {use: test}
-label: {teacher: smart-turn}
-sleep: {}
-scenes: {copies: 1, overlap_hours: 22}
+scenes: {overlap_hours: 8}
 model:
   backbone: {layers: 1, feed_forward: 512}
 encoder:
-  max_steps: 7500
+  epochs: 2
+  max_steps: 5500
   batch_size: 4
   learning_rate: 6.0e-4
-  teacher_weight: 0.65
+  teacher_weight: 0
+  pause_weights: &pause_weights
+    synthetic-*-dictation: 0.4
+    synthetic*: 0.15
+    getgoing: 0.6
+    commands: 0
+    acted_replies: 0
+    common_voice_multilingual: 0.3
+    # Its clips hold the ends of sentences, unmarked.
+    librispeech*: 0
+  pauses_count_after_s: {synthetic*: 0.6}
   cue_weight: 0.08
   checkpoint_steps: 500
   dev_examples: 32
-align: {epochs: 1, max_steps: 1200, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
-train:
-  epochs: 1
-  # At full weight, synthetic pauses cost real speakers more cut-offs.
-  pause_weights: {synthetic-*-dictation: 1, synthetic-*: 0.1, wake_words: 0.2}
-  batch_size: 4
-  learning_rate: 6.0e-4
-  weight_decay: 0.05
-  teacher_weight: 0.65
-  feature_dropout: 0.35
-  checkpoint_steps: 1000
-  dev_examples: 128
-evaluate: {smart_turn: true, wait_budgets_s: {low: 0.9, medium: 0.7, high: 0.45}}
-gate: {min_turns_ended: 0.99, max_mean_wait_s: 0.7, max_noise_accepted: 0.03}
+align: {epochs: 1, max_steps: 600, batch_size: 8, learning_rate: 1.0e-3, languages: [en], checkpoint_steps: 500, dev_examples: 256}
+train: {epochs: 2, learning_rate: 6.0e-4, pause_weights: *pause_weights, dev_examples: 128}
