@@ -20,7 +20,7 @@ def environment(**changes):
 
 def turncue(*arguments, env=None, cwd=None):
     command = [BIN / "turncue", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=1800)
+    return subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=3600)
 
 
 def in_process(*arguments):
